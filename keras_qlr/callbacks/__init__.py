@@ -1,0 +1,1 @@
+"""The two callbacks, and their access to a live model."""

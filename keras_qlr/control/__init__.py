@@ -1,0 +1,1 @@
+"""Signals, states, actions and rates. NumPy only."""

@@ -1,0 +1,87 @@
+"""When a run is checked, when its policy decides, and the envelope over its rate."""
+
+import math
+from dataclasses import dataclass
+
+__all__ = ["Clock"]
+
+_DECISIONS_A_RUN = 16  # At least; windows are shorter early on.
+_SHORTEST_WINDOW = 4
+_LONGEST_UNCHECKED = 1000
+
+
+@dataclass
+class Clock:
+    """The time of a run in optimizer steps. A population shares one: undoing does not rewind it.
+
+    The guards see every check. The first two steps and every epoch end are checks, and the policy
+    decides at those that close a window. Windows double through the first epoch, then last an
+    epoch or an eighth of the run so far, and never over a sixteenth of the planned run.
+    """
+
+    epochs: int
+    epoch_steps: int | None  # None until the first epoch of a stream has ended.
+    epoch: int = 0
+    offset: int = 0  # Steps into this epoch.
+    steps: int = 0
+    decided_at: int = 0
+
+    @property
+    def length(self) -> int:
+        """Steps in an epoch; for a stream not yet seen to end, a guess that stays ahead."""
+        if self.epoch_steps is None or self.offset >= self.epoch_steps:
+            return max(4 * self.offset, 64)
+        return self.epoch_steps
+
+    @property
+    def planned(self) -> int:
+        return self.epochs * self.length
+
+    @property
+    def position(self) -> int:
+        return self.epoch * self.length + self.offset
+
+    @property
+    def finished(self) -> bool:
+        return self.epoch >= self.epochs
+
+    @property
+    def warm_up(self) -> float:
+        """Steps over which the envelope rises: an epoch, within limits."""
+        return min(self.planned / 10, max(self.length, 32), 500)
+
+    @property
+    def window(self) -> float:
+        growing = max(min(self.decided_at, self.length), self.decided_at / 8)
+        return max(min(growing, self.planned / _DECISIONS_A_RUN), _SHORTEST_WINDOW)
+
+    def span(self) -> int:
+        """Steps from now to the next check."""
+        if self.steps < 2:
+            return 1
+        left = self.length - self.offset
+        if self.decided_at == 0:
+            return min(left, max(_SHORTEST_WINDOW - self.steps, 1))
+        pieces = max(round(left / min(self.window, _LONGEST_UNCHECKED)), 1)
+        return math.ceil(left / pieces)
+
+    def envelope(self) -> float:
+        """The factor on the base rate for the next span: linear warm-up, then linear decay."""
+        middle = self.span() / 2
+        rising = min((self.steps + middle) / self.warm_up, 1.0)
+        return rising * max(1 - (self.position + middle) / self.planned, 1e-3)
+
+    def advance(self, steps: int, epoch_end: bool) -> bool:
+        """Move to a check, and say whether it closes a window."""
+        window = self.window
+        self.steps += steps
+        self.offset += steps
+        if epoch_end:
+            self.epoch_steps = max(self.offset, 1)
+            self.epoch += 1
+            self.offset = 0
+        closes = self.steps - self.decided_at >= 0.6 * window
+        closes |= epoch_end and window <= self.length
+        if closes:
+            self.decided_at = self.steps
+        return closes

@@ -1,0 +1,1 @@
+"""Q-learning and cross-entropy search: runs in, policies out. No Keras."""

@@ -1,0 +1,34 @@
+"""What a population's training leaves for a learner."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+__all__ = ["Runs", "log_loss"]
+
+
+@dataclass
+class Runs:
+    """Runs that shared a task, initial weights and batch order.
+
+    All but `score` have shape (decisions, runs, ...). Scores are in the unit of `log_loss`.
+    """
+
+    score: np.ndarray  # Of the weights that each run ended with.
+    signals: np.ndarray
+    state: np.ndarray
+    action: np.ndarray
+    chosen: np.ndarray  # Whether the policy decided: not a guard, and the run had not stopped.
+    hidden: np.ndarray  # Unseen by the policy: score now, score of the snapshot, log of the rate.
+
+
+def log_loss(loss: np.ndarray, guess_loss: float) -> np.ndarray:
+    """A test loss as a score whose differences are logs of loss ratios. Lower is better.
+
+    A floor of 5% of the loss of guessing keeps solved tasks from dominating, and a diverged run
+    counts as 1.2 times that loss. Below zero the curve is mirrored.
+    """
+    floor = max(0.05 * abs(guess_loss), 1e-30)
+    worst = guess_loss + 4 * floor
+    capped = np.where(np.isfinite(loss), np.minimum(loss, worst), worst)
+    return np.log(floor) + np.sign(capped) * np.log1p(np.abs(capped) / floor)

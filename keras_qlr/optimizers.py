@@ -1,0 +1,65 @@
+"""Finding the rate variables inside a Keras optimizer, for the callbacks and the engine alike."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_qlr.control.weights import Traits, looks_trained
+
+__all__ = ["leaf_optimizers", "rate_variables", "steps_taken", "to_numpy", "traits_of"]
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    return keras.ops.convert_to_numpy(value)
+
+
+def leaf_optimizers(optimizer: Any) -> list[Any]:
+    """The optimizers that hold the rates, from inside loss scaling and `MultiOptimizer`."""
+    if hasattr(optimizer, "inner_optimizer"):
+        return leaf_optimizers(optimizer.inner_optimizer)
+    if hasattr(optimizer, "optimizers"):
+        return [leaf for part in optimizer.optimizers for leaf in leaf_optimizers(part)]
+    return [optimizer]
+
+
+def rate_variables(model: keras.Model) -> list[keras.Variable]:
+    """The variables that set the model's rates. Raises if writing them would not steer it."""
+    if getattr(model, "optimizer", None) is None:
+        raise ValueError("The model has no optimizer. Compile it with one.")
+    leaves = leaf_optimizers(model.optimizer)
+    for name, value in vars(model).items():
+        held = value.values() if isinstance(value, dict) else value
+        held = held if isinstance(value, dict | list | tuple) else [value]
+        others = [item for item in held if isinstance(item, keras.optimizers.Optimizer)]
+        if any(leaf not in leaves for other in others for leaf in leaf_optimizers(other)):
+            raise ValueError(
+                f"The model trains with its own optimizer `{name}`, and only `model.optimizer` can "
+                "be steered. Pass one optimizer to `compile` and use it in `train_step`, or "
+                "remove the callback."
+            )
+    for leaf in leaves:
+        if not isinstance(leaf.learning_rate, keras.Variable):
+            raise ValueError(
+                f"The learning rate of {leaf.name} is a schedule or a function, so it cannot be "
+                "steered. Give the optimizer a plain number: the policy supplies the schedule."
+            )
+        if isinstance(leaf, keras.optimizers.Ftrl):
+            raise ValueError(
+                "Ftrl recomputes the weights from its learning rate, so changing the rate would "
+                "rescale the model. Use another optimizer, such as Adagrad, or remove the callback."
+            )
+    return [leaf.learning_rate for leaf in leaves]
+
+
+def steps_taken(model: keras.Model) -> int:
+    return int(to_numpy(leaf_optimizers(model.optimizer)[0].iterations))
+
+
+def traits_of(model: keras.Model) -> Traits:
+    vectors = [v for v in model.trainable_weights if len(v.shape) == 1 or v.name == "bias"]
+    pretrained = steps_taken(model) > 1 or looks_trained(to_numpy(v) for v in vectors)
+    optimizer = leaf_optimizers(model.optimizer)[0]
+    if isinstance(optimizer, keras.optimizers.SGD | keras.optimizers.RMSprop):
+        return Traits(pretrained, optimizer.momentum, 1 / max(1 - optimizer.momentum, 0.01))
+    return Traits(pretrained, getattr(optimizer, "beta_1", 0.0))

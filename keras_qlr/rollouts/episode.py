@@ -1,0 +1,173 @@
+"""Training a population on one task from start to end."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from keras_qlr.control.clock import Clock
+from keras_qlr.control.controller import Cause, Controller, Reading
+from keras_qlr.control.policies import Opening, Policy, RulePolicy, Team
+from keras_qlr.control.signals import SIGNALS
+from keras_qlr.learning.runs import Runs, log_loss
+from keras_qlr.optimizers import to_numpy
+from keras_qlr.rollouts.engine import Engine, Population
+from keras_qlr.tasks.task import Task, count_rows
+
+__all__ = ["Episode"]
+
+_EVALUATION_BATCH = 64
+_MOST_STOPPED_EPOCHS = 80  # Where a run that waits for early stopping is cut off.
+
+
+@dataclass
+class Episode:
+    """Runs of one task in populations of `size`, all from the same weights and batch order.
+
+    Past the `deadline`, on the clock of `time.monotonic`, training raises TimeoutError.
+    """
+
+    engine: Engine
+    task: Task
+    size: int
+    deadline: float = math.inf
+
+    def __post_init__(self) -> None:
+        task, engine = self.task, self.engine
+        self.start = engine.redrawn(np.random.default_rng(task.seed)) if task.redraw else engine.initial
+        self.traits = engine.traits._replace(pretrained=True) if task.pretraining else engine.traits
+        untrained = Population(engine, self.start, self.size).evaluator(task.test, _EVALUATION_BATCH)
+        self.guess_loss = float(untrained()[0]) if task.guess_loss is None else task.guess_loss
+        if task.pretraining:
+            self.start = self._pretrain(task.pretraining)
+
+    def scores(self, policies: Sequence[Policy]) -> np.ndarray:
+        """The score of each policy; lower is better."""
+        return np.concatenate(
+            [
+                self.control(Team([policies[i] for i in group]), record=False).score
+                for group in self._groups(len(policies))
+            ]
+        )[: len(policies)]
+
+    @np.errstate(all="ignore")
+    def control(self, team: Team, record: bool = True) -> Runs:
+        """Train under the controller. With `record`, keep each decision for a learner."""
+        task = self.task
+        population, clock = self._begin()
+        controller = Controller(
+            team,
+            clock,
+            np.full(self.size, task.start_rate),
+            self.engine.probe,
+            population.sample,
+            self.traits,
+        )
+        validate = population.evaluator(task.validation, _EVALUATION_BATCH)
+        test = population.evaluator(task.test, _EVALUATION_BATCH)
+        now = saved = final = log_loss(test(), self.guess_loss)
+        running = np.ones(self.size, bool)
+        decisions = []
+        for index, epoch_end in self._spans(clock):
+            loss = population.train(task.train, index, controller.rate())
+            validation = validate() if epoch_end and task.validates else None
+            reading = Reading(len(index), epoch_end, loss, validation, population.sample)
+            verdict = controller.check(reading)
+            population.order(verdict.save, verdict.undo)
+            self.population = population
+
+            ends = running & (clock.finished | controller.hopeless)
+            if task.patience and epoch_end:
+                waited = clock.epoch - controller.memory.best_epoch >= task.patience
+                ends |= running & (waited | (clock.epoch >= _MOST_STOPPED_EPOCHS))
+            decides = record and verdict.action is not None
+            if decides or verdict.save.any() or ends.any():
+                now = log_loss(test(), self.guess_loss)
+            saved = np.where(verdict.save, now, saved)
+            last = np.where(verdict.undo, saved, now)
+            # Half of those who stop early also restore the best weights.
+            final = np.where(ends, (last + saved) / 2 if task.patience else last, final)
+            running &= ~ends
+            if decides:
+                chosen = running & (verdict.cause == Cause.POLICY)
+                hidden = np.stack([now, saved, np.log(controller.memory.base / verdict.factor)], 1)
+                decisions.append((verdict.signals, verdict.state, verdict.action, chosen, hidden))
+            if not running.any():
+                break
+        if not decisions:
+            none = np.zeros((0, self.size), int)
+            empty = np.zeros((0, self.size, len(SIGNALS)))
+            return Runs(final, empty, none, none, none > 0, empty[..., :3])
+        return Runs(final, *map(np.array, zip(*decisions, strict=True)))
+
+    @np.errstate(all="ignore")
+    def baselines(self, multiples: np.ndarray) -> tuple[float, float]:
+        """The scores of a constant rate, and of warm-up + cosine tuned on validation loss.
+
+        Tuning tries `multiples` of the rate that the model was compiled with.
+        """
+        task = self.task
+        peaks = np.array([task.start_rate, *(multiples * self.engine.start_rate)])
+        results = []
+        for group in self._groups(len(peaks)):
+            population, clock = self._begin()
+            validate = population.evaluator(task.validation, _EVALUATION_BATCH)
+            test = population.evaluator(task.test, _EVALUATION_BATCH)
+            best, waited = np.full(self.size, np.inf), np.zeros(self.size)
+            result, running = np.full((2, self.size), np.inf), np.ones(self.size, bool)
+            for index, epoch_end in self._spans(clock):
+                middle = clock.position + len(index) / 2
+                warm_up = clock.length if task.patience else clock.planned / 20
+                shape = min(middle / warm_up, (1 + math.cos(math.pi * middle / clock.planned)) / 2)
+                population.train(task.train, index, peaks[group] * np.where(group, shape, 1))
+                clock.advance(len(index), epoch_end)
+                if clock.finished or (task.patience and epoch_end):
+                    loss = validate()
+                    result = np.where(running & (loss < best), [loss, test()], result)
+                    best, waited = np.fmin(best, loss), np.where(loss < best, 0, waited + 1)
+                    running &= waited < (task.patience or 1)
+                    if not running.any() or clock.epoch >= _MOST_STOPPED_EPOCHS:
+                        break
+            results.append(result)
+        validation, tested = np.hstack(results)[:, : len(peaks)]
+        scores = log_loss(tested, self.guess_loss)
+        return float(scores[0]), float(scores[1:][validation[1:].argmin()])
+
+    def _groups(self, count: int) -> np.ndarray:
+        """Indices in rows of `size`, the last row filled up with repeats."""
+        return np.resize(np.arange(count), (math.ceil(count / self.size), self.size))
+
+    def _begin(self) -> tuple[Population, Clock]:
+        clock = Clock(self.task.epochs, self.task.epoch_steps)
+        return Population(self.engine, self.start, self.size), clock
+
+    def _spans(self, clock: Clock) -> Iterator[tuple[np.ndarray, bool]]:
+        """Row indices, shape (steps, batch), from check to check. The caller advances the clock."""
+        rng = np.random.default_rng(self.task.seed)
+        while not clock.finished:
+            if time.monotonic() > self.deadline:
+                raise TimeoutError
+            if clock.offset == 0:  # A short last batch is filled up from the first.
+                rows = count_rows(self.task.train)
+                order = rng.permutation(rows) if self.task.shuffle else np.arange(rows)
+                batches = np.resize(order, (clock.length, self.task.batch_size))
+            end = clock.offset + clock.span()
+            yield batches[clock.offset : end], end == clock.length
+
+    def _pretrain(self, task: Task) -> list[np.ndarray]:
+        """Weights trained on `task` at the best of a range of speeds, with a new optimizer."""
+        speeds = np.geomspace(0.03, 1, self.size)
+        episode = Episode(self.engine, task, self.size, self.deadline)
+        episode.control(Team([RulePolicy((), Opening(s, s)) for s in speeds]), record=False)
+        losses = episode.population.evaluator(task.validation, _EVALUATION_BATCH)()
+        best = np.nan_to_num(losses, nan=np.inf).argmin()
+        trained = [to_numpy(values)[best] for values in episode.population.state]
+        if not all(np.isfinite(values).all() for values in trained):
+            return self.start
+        kept, head = len(self.task.model.variables), self.engine.trainable
+        start = [*trained[:kept], *self.start[kept:]]
+        if self.task.new_head:
+            start[head - 2 : head] = self.start[head - 2 : head]
+        return start

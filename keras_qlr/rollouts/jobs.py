@@ -1,0 +1,73 @@
+"""The units of work sent to workers. Each result depends on its arguments alone."""
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple
+
+import keras
+import numpy as np
+
+from keras_qlr.control.clock import Clock
+from keras_qlr.control.policies import Policy
+from keras_qlr.learning.experience import Explorer
+from keras_qlr.learning.runs import Runs
+from keras_qlr.rollouts.engine import Engine, population_size
+from keras_qlr.rollouts.episode import Episode
+from keras_qlr.tasks.task import Split, TaskSource
+
+__all__ = ["POPULATION", "Job", "explore", "score", "score_with_baselines"]
+
+POPULATION = 16
+_TUNING_GRID = np.geomspace(1e-3, 1e4, POPULATION - 1)  # Half decades around the model's rate.
+_LOCK = threading.Lock()  # A worker's threads share its models.
+
+
+class Job(NamedTuple):
+    source: TaskSource
+    split: Split
+    seed: int
+    number: int
+
+
+def explore(job: Job, policy: Policy) -> Runs:
+    with _episode(job) as episode:
+        task = episode.task
+        epochs = 3 * task.patience if task.patience else task.epochs
+        decisions = _count_decisions(Clock(task.epochs, task.epoch_steps), epochs)
+        return episode.control(Explorer(policy, decisions, np.random.default_rng([task.seed, 1])))
+
+
+def score(job: Job, policies: Sequence[Policy]) -> np.ndarray:
+    with _episode(job) as episode:
+        return episode.scores(policies)
+
+
+def score_with_baselines(job: Job, policies: Sequence[Policy]) -> np.ndarray:
+    """Log loss ratios to the tuned reference: of each policy, then of a constant rate."""
+    with _episode(job) as episode:
+        constant, reference = episode.baselines(_TUNING_GRID)
+        return np.append(episode.scores(policies), constant) - reference
+
+
+@contextmanager
+def _episode(job: Job) -> Iterator[Episode]:
+    with _LOCK:
+        task = job.source.task(job.split, job.seed, job.number)
+        size = max(population_size(task.model, task.batch_size, POPULATION), 2)
+        yield Episode(_engine(task.model), task, size, math.inf)
+
+
+@lru_cache(maxsize=128)
+def _engine(model: keras.Model) -> Engine:
+    return Engine(model)
+
+
+def _count_decisions(clock: Clock, epochs: int) -> int:
+    count = 1
+    while clock.epoch < epochs:
+        span = clock.span()
+        count += clock.advance(span, clock.offset + span == clock.length)
+    return count

@@ -1,0 +1,201 @@
+"""A whole learning job: rounds, validation, checkpoints and the final test."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from rich.console import Console
+from rich.progress import track
+
+from keras_qlr.checkpoints import read_checkpoint, write_checkpoint
+from keras_qlr.control.policies import Policy, RulePolicy
+from keras_qlr.control.policy_file import load_policy, shipped_names
+from keras_qlr.control.signals import LOSS_SIGNALS, SIGNALS
+from keras_qlr.files import check_writable
+from keras_qlr.learning.contest import Contest
+from keras_qlr.learning.learners import Learner, RuleLearner, TableLearner
+from keras_qlr.learning.pools import LOSS_ONLY_START, START
+from keras_qlr.learning.rule_search import prune
+from keras_qlr.learning.runs import Runs
+from keras_qlr.rollouts import jobs
+from keras_qlr.rollouts.settings import Settings
+from keras_qlr.rollouts.workers import in_order
+from keras_qlr.tasks.task import Split, TaskSource
+
+__all__ = ["Session"]
+
+# Tasks for each of a source's networks. A generation of rules runs three populations on each.
+_TASKS = {"explore": 8, "score": 1, "validation": 2, "test": 2}
+_ROUND_STRIDE = 5040 * 11 * 13  # Rounds' task numbers never overlap, and start at the first network.
+
+
+@dataclass
+class Session:
+    """Learns a policy on `source`'s tasks.
+
+    With `out`, each round leaves the best policy so far there and a checkpoint beside it, from
+    which the same job resumes. With `from_shipped`, learning starts from a shipped policy, and
+    that policy is the result unless the new one beats it on the test tasks.
+    """
+
+    source: TaskSource
+    settings: Settings
+    from_shipped: bool = False
+    out: Path | None = None
+    executor: Executor | None = None
+    console: Console = field(default_factory=lambda: Console(highlight=False, markup=False))
+    command: str | None = None
+
+    def run(self) -> Policy:
+        settings = self.settings
+        start = self._starting_policy()
+        learner: Learner
+        if isinstance(start, RulePolicy) and settings.method == "ce":
+            learner = RuleLearner(start)
+        else:
+            signals = LOSS_SIGNALS if settings.loss_only else tuple(SIGNALS)
+            learner = TableLearner(start, signals, settings.trace_decay)
+        contest = Contest(start)
+        self._curve: list[dict[str, float]] = []
+        self._began = time.monotonic()
+        self._resume(learner, contest)
+
+        while len(self._curve) < (settings.rounds or math.inf):
+            self._deadline = self._time_at(0.7)
+            if self._curve and time.monotonic() > self._time_at(0.6):
+                break
+            proposals = learner.round(self, np.random.default_rng([settings.seed, len(self._curve)]))
+            contest.enter(proposals)
+            self._deadline = self._time_at(0.8)
+            contest.record(self._scores("validation", contest.policies))
+            newest, best = contest.ratio(proposals[-1]), contest.ratio(contest.best)
+            self._curve.append({"newest": round(newest, 4), "best": round(best, 4)})
+            self.console.print(
+                f"round {len(self._curve)}: validation loss ratio to the starting policy "
+                f"{newest:.3f}, best so far {best:.3f} ({time.monotonic() - self._began:.0f} s)"
+            )
+            self._checkpoint(learner, contest)
+
+        policy = contest.best
+        if isinstance(policy, RulePolicy):
+            self._deadline = self._time_at(0.85)
+            policy = prune(policy, lambda rivals: self._scores("validation", rivals).mean(axis=0))
+        policy = self._test(policy, start)
+        if self.out:
+            policy.save(self.out)
+            self._checkpoint_path.unlink()
+        return policy
+
+    def explore(self, policy: Policy) -> list[Runs]:
+        return self._map(partial(jobs.explore, policy=policy), "learn", "explore")
+
+    def score(self, policies: Sequence[Policy]) -> np.ndarray:
+        scores = self._map(partial(jobs.score, policies=policies), "learn", "score")
+        return np.mean(scores, axis=0)
+
+    def _scores(self, split: Split, policies: Sequence[Policy]) -> np.ndarray:
+        return np.array(self._map(partial(jobs.score, policies=policies), split, split))
+
+    def _map(self, function: Callable[[jobs.Job], Any], split: Split, purpose: str) -> list[Any]:
+        # The final steps reuse the last round's networks, which are compiled already.
+        finished = purpose == "test" or len(self._curve) == self.settings.rounds
+        source = self.source.for_round(len(self._curve) - finished)
+        count = _TASKS[purpose] * max(source.networks, 8)
+        first = len(self._curve) * _ROUND_STRIDE
+        work = (jobs.Job(source, split, self.settings.seed, first + i) for i in range(count))
+        results: Iterable[Any] = in_order(self.executor, function, work, self._deadline)
+        if self.console.is_terminal:
+            results = track(results, f"{split} tasks", count, console=self.console, transient=True)
+        return list(results)
+
+    def _time_at(self, share: float) -> float:
+        return self._began + share * 60 * (self.settings.minutes or math.inf)
+
+    def _starting_policy(self) -> Policy:
+        settings = self.settings
+        if not self.from_shipped:
+            return LOSS_ONLY_START if settings.loss_only else START
+        if settings.method == "ce":
+            return load_policy("rules")
+        return load_policy("loss-only" if settings.loss_only else "default")
+
+    def _test(self, policy: Policy, start: Policy) -> Policy:
+        """Score the result on tasks that neither learning nor choosing saw, and report."""
+        rivals = {"learned policy": policy, "starting policy": start}
+        if "default" in shipped_names():
+            rivals["shipped default"] = load_policy("default")
+        self._deadline = self._time_at(1)
+        function = partial(jobs.score_with_baselines, policies=list(rivals.values()))
+        scores = np.array(self._map(function, "test", "test"))
+        ratios = dict(zip([*rivals, "constant rate"], np.exp(scores.mean(axis=0)), strict=True))
+        self.console.print(
+            f"Loss ratio to tuned warm-up + cosine on {len(scores)} held-out tasks (lower is better):"
+        )
+        for name, ratio in ratios.items():
+            self.console.print(f"  {name:16} {ratio:.3f}")
+        details: dict[str, Any] = {
+            "test_tasks": len(scores),
+            "test_loss_ratios": {name: round(float(ratio), 4) for name, ratio in ratios.items()},
+        }
+        gains = scores[:, 1] - scores[:, 0]
+        if self.from_shipped and gains.mean() <= gains.std(ddof=1) / math.sqrt(len(gains)):
+            policy = start
+            details["note"] = "Learning gave no clear gain, so this is the shipped policy unchanged."
+            self.console.print(details["note"])
+        return self._with_provenance(policy, details)
+
+    def _with_provenance(self, policy: Any, details: dict[str, Any]) -> Policy:
+        provenance = {
+            "command": self.command,
+            **self._identity(),
+            "rounds": len(self._curve),
+            "seconds": round(time.monotonic() - self._began),
+            "keras": f"{keras.__version__} on {keras.backend.backend()}",
+            "validation_curve": self._curve,
+            **details,
+        }
+        return replace(policy, provenance=provenance)
+
+    def _identity(self) -> dict[str, Any]:
+        """What must match for a checkpoint to belong to this job."""
+        settings = {k: v for k, v in vars(self.settings).items() if k not in ("rounds", "minutes")}
+        return {"tasks": str(self.source), **settings}
+
+    @property
+    def _checkpoint_path(self) -> Path:
+        return Path(f"{self.out}.checkpoint")
+
+    def _checkpoint(self, learner: Learner, contest: Contest) -> None:
+        if not self.out:
+            return
+        seconds = time.monotonic() - self._began
+        header = {"job": self._identity(), "curve": self._curve, "seconds": seconds}
+        behind = self.from_shipped and contest.ratio(contest.best) >= 1
+        best = contest.policies[0] if behind else contest.best
+        self._with_provenance(best, {"note": "The best so far of an unfinished job."}).save(self.out)
+        write_checkpoint(self._checkpoint_path, header, learner.state() | contest.state())
+
+    def _resume(self, learner: Learner, contest: Contest) -> None:
+        if not self.out:
+            return
+        check_writable(self.out)
+        if not self._checkpoint_path.exists():
+            return
+        header, arrays = read_checkpoint(self._checkpoint_path)
+        if header.get("job") != self._identity():
+            raise ValueError(
+                f"{self._checkpoint_path} belongs to an unfinished job with other data or settings; "
+                "repeat that job, delete the file, or write to another path"
+            )
+        learner.restore(arrays)
+        contest.restore(arrays)
+        self._curve = header["curve"]
+        self._began -= header["seconds"]
+        self.console.print(f"Resuming after round {len(self._curve)}.")

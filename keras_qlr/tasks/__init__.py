@@ -1,0 +1,1 @@
+"""Data sets, model families and the task mix."""

@@ -1,0 +1,78 @@
+"""One training job, described without reference to how it is run."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, get_args
+
+import keras
+import numpy as np
+
+__all__ = ["Rows", "Split", "Task", "TaskSource", "count_rows", "guess_loss", "take_rows", "task_rng"]
+
+Rows = tuple[Any, ...]
+"""(x, y) or (x, y, sample_weight); each part is an array or a nest of arrays."""
+
+Split = Literal["learn", "validation", "test"]
+"""Tasks to learn from, to choose between policies on, and to report on."""
+
+
+@dataclass
+class Task:
+    model: keras.Model  # Compiled and built. Tasks share it, and never keep changes to it.
+    train: Rows
+    validation: Rows
+    test: Rows  # Scores the run; no policy sees it.
+    batch_size: int
+    epochs: int
+    start_rate: float
+    guess_loss: float | None  # Of a model that ignores its input; None takes the untrained one.
+    seed: int  # Of the batch order, and of the initial weights if `redraw`.
+    redraw: bool = True  # Whether to start from new initial weights rather than the model's.
+    shuffle: bool = True
+    validates: bool = True  # Whether the policy sees the validation loss.
+    patience: int | None = None  # Stops the run as `EarlyStopping` would.
+    pretraining: "Task | None" = None
+    new_head: bool = False  # Whether the last layer starts afresh after pretraining.
+
+    @property
+    def epoch_steps(self) -> int:
+        return math.ceil(count_rows(self.train) / self.batch_size)
+
+
+class TaskSource(Protocol):
+    """A picklable description of an endless series of tasks. `str` identifies it."""
+
+    @property
+    def networks(self) -> int:
+        """How many kinds of task it has, which sets the size of a round."""
+        ...
+
+    def for_round(self, number: int) -> "TaskSource":
+        """The part of the source that a round, counted from 0, draws on."""
+        ...
+
+    def task(self, split: Split, seed: int, index: int) -> Task:
+        """The same arguments give the same task in any process."""
+        ...
+
+
+def count_rows(rows: Rows) -> int:
+    return len(keras.tree.flatten(rows)[0])
+
+
+def take_rows(rows: Rows, index: np.ndarray) -> Rows:
+    return keras.tree.map_structure(lambda part: None if part is None else part[index], rows)
+
+
+def task_rng(split: Split, seed: int, index: int) -> np.random.Generator:
+    return np.random.default_rng([get_args(Split).index(split), seed, index])
+
+
+def guess_loss(head: str, y: np.ndarray) -> float:
+    """The loss of the best constant prediction, for one of the heads of `Network`."""
+    if head == "mse":
+        return float(y.var())
+    if head == "mae":
+        return float(np.abs(y - np.median(y)).mean())
+    shares = np.unique(y, return_counts=True)[1] / y.size
+    return max(float(-(shares * np.log(shares)).sum()), 0.01)
