@@ -47,7 +47,8 @@ def calibrate(tasks: int) -> str:
 
 def _ratios(task: Task) -> tuple[Any, Any]:
     """The loss ratios of the recipes and of GreedyLR's settings on one task."""
-    model = task.model
+    model, guess = task.model, task.guess_loss
+    assert guess is not None, "Every task of the built-in mix has one."
     if not model.optimizer.built:
         model.optimizer.build(model.trainable_variables)
     default_rate = float(model.optimizer.learning_rate)
@@ -62,20 +63,17 @@ def _ratios(task: Task) -> tuple[Any, Any]:
             write_values(head, fresh_head)
     initial = read_values(variables)
 
-    def test_loss(rate: float, callback: keras.callbacks.Callback) -> float:
+    def test_loss(multiple: float, callback: keras.callbacks.Callback) -> float:
         write_values(variables, initial)
-        _fit(task, rate, [callback])
+        _fit(task, multiple * default_rate, [callback])
         return model.evaluate(*task.test, batch_size=len(task.test[0]), verbose=0)
 
     monitor = "val_loss" if task.validates else "loss"
-    recipes = [test_loss(multiple * default_rate, WarmupCosine()) for multiple in MULTIPLES]
-    greedy = [test_loss(task.start_rate, GreedyLR(monitor, *pair)) for pair in GREEDY_SETTINGS]
+    recipes = [test_loss(multiple, WarmupCosine()) for multiple in MULTIPLES]
+    greedy = [test_loss(task.start_multiple, GreedyLR(monitor, *pair)) for pair in GREEDY_SETTINGS]
     write_values(variables, untouched)  # Tasks share their models.
-    best = scoring.capped(recipes, task.guess_loss).min()
-    return (
-        scoring.loss_ratio(recipes, best, task.guess_loss),
-        scoring.loss_ratio(greedy, best, task.guess_loss),
-    )
+    best = scoring.capped(recipes, guess).min()
+    return scoring.loss_ratio(recipes, best, guess), scoring.loss_ratio(greedy, best, guess)
 
 
 def _fit(task: Task, rate: float, callbacks: Sequence[keras.callbacks.Callback]) -> None:
