@@ -91,7 +91,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     try:
         _learn(args, f"{_PROGRAM} {shlex.join(argv)}")
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError) as error:
         print("error:", *str(error).split(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:

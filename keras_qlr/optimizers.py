@@ -1,5 +1,6 @@
-"""Finding the rate variables inside a Keras optimizer, for the callbacks and the engine alike."""
+"""A compiled model's rates and training state, for the callbacks and the engine alike."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import keras
@@ -7,7 +8,7 @@ import numpy as np
 
 from keras_qlr.control.weights import Traits, looks_trained
 
-__all__ = ["leaf_optimizers", "rate_variables", "steps_taken", "to_numpy", "traits_of"]
+__all__ = ["leaf_optimizers", "rate_variables", "state_variables", "steps_taken", "to_numpy", "traits_of"]
 
 
 def to_numpy(value: Any) -> np.ndarray:
@@ -28,7 +29,7 @@ def rate_variables(model: keras.Model) -> list[keras.Variable]:
     if getattr(model, "optimizer", None) is None:
         raise ValueError("The model has no optimizer. Compile it with one.")
     leaves = leaf_optimizers(model.optimizer)
-    for name, value in vars(model).items():
+    for name, value in sorted(vars(model).items(), key=lambda item: item[0].startswith("_")):
         held = value.values() if isinstance(value, dict) else value
         held = held if isinstance(value, dict | list | tuple) else [value]
         others = [item for item in held if isinstance(item, keras.optimizers.Optimizer)]
@@ -50,6 +51,14 @@ def rate_variables(model: keras.Model) -> list[keras.Variable]:
                 "rescale the model. Use another optimizer, such as Adagrad, or remove the callback."
             )
     return [leaf.learning_rate for leaf in leaves]
+
+
+def state_variables(model: keras.Model) -> list[keras.Variable]:
+    """All that training changes. Builds the optimizer's slots, if it has none yet."""
+    if not model.optimizer.built:
+        with getattr(getattr(model, "distribute_strategy", None), "scope", nullcontext)():
+            model.optimizer.build(model.trainable_variables)
+    return [*model.trainable_variables, *model.non_trainable_variables, *model.optimizer.variables]
 
 
 def steps_taken(model: keras.Model) -> int:

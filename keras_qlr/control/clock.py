@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 __all__ = ["Clock"]
 
-_DECISIONS_A_RUN = 16  # At least; windows are shorter early on.
+_DECISIONS_A_RUN = 12  # At least; windows are shorter early on.
 _SHORTEST_WINDOW = 4
 _LONGEST_UNCHECKED = 1000
 
@@ -15,8 +15,8 @@ class Clock:
     """The time of a run in optimizer steps. A population shares one: undoing does not rewind it.
 
     The guards see every check. The first two steps and every epoch end are checks, and the policy
-    decides at those that close a window. Windows double through the first epoch, then last an
-    epoch or an eighth of the run so far, and never over a sixteenth of the planned run.
+    decides at those that close a window. Windows double at first, then last an
+    epoch (16 steps at least) or a seventh of the run so far, and never over a twelfth of the planned run.
     """
 
     epochs: int
@@ -25,13 +25,14 @@ class Clock:
     offset: int = 0  # Steps into this epoch.
     steps: int = 0
     decided_at: int = 0
+    open_ended: bool = False
 
     @property
     def length(self) -> int:
         """Steps in an epoch; for a stream not yet seen to end, a guess that stays ahead."""
-        if self.epoch_steps is None or self.offset >= self.epoch_steps:
+        if self.epoch_steps is None:
             return max(4 * self.offset, 64)
-        return self.epoch_steps
+        return max(self.epoch_steps, self.offset + 1)
 
     @property
     def planned(self) -> int:
@@ -52,7 +53,7 @@ class Clock:
 
     @property
     def window(self) -> float:
-        growing = max(min(self.decided_at, self.length), self.decided_at / 8)
+        growing = max(min(self.decided_at, max(self.length, 16)), self.decided_at / 7)
         return max(min(growing, self.planned / _DECISIONS_A_RUN), _SHORTEST_WINDOW)
 
     def span(self) -> int:
@@ -69,7 +70,15 @@ class Clock:
         """The factor on the base rate for the next span: linear warm-up, then linear decay."""
         middle = self.span() / 2
         rising = min((self.steps + middle) / self.warm_up, 1.0)
+        if self.open_ended:
+            return rising / math.sqrt(1 + self.epoch)
         return rising * max(1 - (self.position + middle) / self.planned, 1e-3)
+
+    def extend(self, epochs: int | None, epoch_steps: int | None) -> None:
+        """Go on to `epochs`. None is no known end, where the envelope falls as 1 / sqrt(epoch)."""
+        self.open_ended = epochs is None
+        self.epochs = epochs or self.epoch + 1000
+        self.epoch_steps = epoch_steps or self.epoch_steps
 
     def advance(self, steps: int, epoch_end: bool) -> bool:
         """Move to a check, and say whether it closes a window."""

@@ -10,7 +10,7 @@ from keras_qlr.control.actions import FACTORS, KEEP, UNDOES
 from keras_qlr.control.clock import Clock
 from keras_qlr.control.policies import Team
 from keras_qlr.control.signals import SIGNALS, loss_zero, relative_change
-from keras_qlr.control.weights import Traits, WeightProbe
+from keras_qlr.control.weights import Traits, WeightProbe, random_walk
 
 __all__ = ["RATE_LIMITS", "Cause", "Controller", "Reading", "Verdict"]
 
@@ -85,11 +85,13 @@ class Memory:
     best_val: np.ndarray
     last_best: np.ndarray
     best_epoch: np.ndarray
-    first_norms: np.ndarray
+    first_sample: np.ndarray
     checked_sample: np.ndarray
     last_sample: np.ndarray  # At the last decision.
     saved_sample: np.ndarray
-    last_move: np.ndarray
+    last_move: np.ndarray  # Over the last window.
+    last_steps: np.ndarray
+    saved_move: np.ndarray  # The one that led to the snapshot.
 
 
 class Controller:
@@ -118,7 +120,7 @@ class Controller:
         self.bounds, self.validates_loss = bounds, validates_loss
         runs = len(start_rate)
         speeds = [p.opening[traits.pretrained] if p.opening and probe else 0 for p in team.policies]
-        self._target = np.broadcast_to(speeds, runs) / traits.pile_up**0.6
+        self.target = np.broadcast_to(speeds, runs) / traits.pile_up**0.6
         sample = np.zeros((runs, 0)) if sample is None else sample.astype(float)
         start = np.clip(np.asarray(start_rate, float), *bounds)
         known: dict[str, Any] = {
@@ -126,18 +128,17 @@ class Controller:
             **dict.fromkeys(("window_steps", "window_loss", "window_envelope"), 0),
             "base": start,
             "anchor": start,
-            "calibrations_left": _CALIBRATION_CHECKS * (self._target > 0),
+            "calibrations_left": _CALIBRATION_CHECKS * (self.target > 0),
             "pretrained": traits.pretrained,
-            "momentum": traits.momentum,
+            "momentum": min(traits.momentum, 0.999),
             "last_factor": 1,
+            "last_steps": 1,
         }
         self.memory = m = Memory(
             **{f.name: np.full(runs, known.get(f.name, np.nan), float) for f in fields(Memory)}
         )
-        m.checked_sample = m.last_sample = m.saved_sample = sample
-        m.last_move = np.zeros_like(sample)
-        if probe:
-            m.first_norms = probe.norms(sample)
+        m.first_sample = m.checked_sample = m.last_sample = m.saved_sample = sample
+        m.last_move = m.saved_move = np.zeros_like(sample)
 
     def rate(self) -> np.ndarray:
         """Each run's rate until the next check. The very first step takes the start rate as it is."""
@@ -147,6 +148,12 @@ class Controller:
     def hopeless(self) -> np.ndarray:
         """The runs whose loss stays non-finite however far the rate is cut."""
         return self.memory.failures >= _MOST_FAILURES
+
+    def adopt_snapshot(self) -> None:
+        """Note that the driver has replaced the snapshots with the current weights."""
+        m = self.memory
+        m.saved_sample, m.saved_move, m.saved_loss = m.checked_sample, m.last_move, m.last_loss
+        m.best_val = m.last_best = m.val
 
     def _envelope(self) -> float:
         return self.clock.envelope() if self.clock.steps else 1.0
@@ -164,7 +171,7 @@ class Controller:
 
         cause, factor = self._guard(reading, loss, val, sample, opening, epoch)
         undo = (cause == Cause.NOT_FINITE) | (cause == Cause.LOSS_SOARED)
-        if m.calibrations_left.any():
+        if reading.steps and m.calibrations_left.any():
             undo |= self._calibrate(sample, reading.steps, envelope, cause, factor)
         save = self._record(~undo, loss, val, reading.steps, envelope, opening)
 
@@ -244,7 +251,7 @@ class Controller:
         move = sample - m.checked_sample
         # Over a few steps, movement grows faster than a random walk and slower than a line.
         speed = self.probe.movement(move, m.checked_sample)[1] / steps**0.75
-        wanted = self._target * envelope / speed
+        wanted = self.target * envelope / speed
         measured = active & (speed > 0) & np.isfinite(speed) & (cause != Cause.NOT_FINITE)
         still = active & (speed == 0) & (cause == Cause.NONE)  # Lost in rounding, or skipped.
         factor[measured] = np.clip(wanted, 1e-9 if steps == 1 else 1e-3, 1e3)[measured]
@@ -255,7 +262,7 @@ class Controller:
         m.anchor = np.where(measured, m.base * factor, m.anchor)
         settled = measured & (wanted < 1e3) & (wanted > (1e-3 if steps == 1 else 0.1))
         m.calibrations_left = np.where(active & ~settled, m.calibrations_left - 1, 0)
-        return measured & (speed > self._target)
+        return measured & (speed > self.target)
 
     def _record(
         self,
@@ -314,11 +321,17 @@ class Controller:
         if self.probe:
             move = sample - m.last_sample
             moved, reach = self.probe.movement(move, m.last_sample)
+            # Momentum alone shortens brief moves and lines them up. Both signals are net of that.
+            steps = np.array([m.window_steps, m.last_steps, m.window_steps + m.last_steps])
+            this, last, both = random_walk(steps, m.momentum)
+            chance = np.minimum((both - this - last) / (2 * np.sqrt(this * last)), 0.98)
+            cosine = np.arctanh(np.clip(self.probe.cosine(move, m.last_move), -0.999, 0.999))
             values |= {
                 "moved": moved,
-                "speed": reach * np.sqrt(m.window_steps) / m.window_envelope,
-                "cosine": self.probe.cosine(move, m.last_move),
-                "growth": (self.probe.norms(sample) / m.first_norms).mean(axis=1) - 1,
+                "speed": reach / np.sqrt(this) * m.window_steps / m.window_envelope,
+                "cosine": np.tanh(cosine - np.arctanh(chance)) * m.last_move.any(axis=1),
+                "outward": self.probe.cosine(move, m.last_sample - m.first_sample),
+                "distance": self.probe.movement(sample - m.first_sample, m.first_sample)[0],
                 "evenness": m.evenness,
                 "momentum": m.momentum,
                 "pretrained": m.pretrained,
@@ -347,14 +360,17 @@ class Controller:
         m.base = np.clip(np.where(cause == Cause.POLICY, np.clip(base, low, high), base), *self.bounds)
 
         m.saved_loss = np.where(save, window_loss, m.saved_loss)
+        move = sample - m.last_sample
+        m.saved_move = np.where(save[:, None], move, m.saved_move)
         m.saved_sample = np.where(save[:, None], sample, m.saved_sample)
         m.checked_sample = np.where(undo[:, None], m.saved_sample, sample)
         m.val = np.where(undo, m.best_val, m.val)
         restart = undo | closes | (cause == Cause.CALIBRATION)
         if not restart.any():
             return
-        move = np.where(undo[:, None], 0, sample - m.last_sample)
+        move = np.where(undo[:, None], m.saved_move, move)
         m.last_move = np.where(restart[:, None], move, m.last_move)
+        m.last_steps = np.where(restart, np.maximum(m.window_steps, 1), m.last_steps)
         m.last_sample = np.where(restart[:, None], m.checked_sample, m.last_sample)
         at_snapshot = np.where(np.isnan(m.saved_loss), m.highest, m.saved_loss)
         m.last_loss = np.where(undo, at_snapshot, np.where(restart, window_loss, m.last_loss))

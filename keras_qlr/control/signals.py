@@ -49,10 +49,15 @@ SIGNALS = {
     "cosine": Signal(
         "agreement with the last move",
         "number",
-        (-0.4, -0.25, -0.1, 0.01, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97),
+        (-0.8, -0.6, -0.45, -0.3, -0.15, -0.01, 0.01, 0.15, 0.3, 0.45, 0.6, 0.8, 0.93),
         True,
     ),
-    "growth": Signal("the weights' growth", "percent", (0, 0.02, 0.1, 0.25, 0.5, 1, 2), True),
+    "outward": Signal(
+        "agreement with the way so far", "number", (-0.2, -0.05, 0.05, 0.15, 0.3, 0.45, 0.6, 0.8), True
+    ),
+    "distance": Signal(
+        "the distance from the start", "percent", (0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1.2, 2, 4), True
+    ),
     "evenness": Signal("the evenness of the first step", "number", (0.5, 0.85), True),
     "momentum": Signal("the optimizer's momentum", "number", (0.5,), True),
     "pretrained": Signal("the model was pretrained", "flag", (0.5,), True),
@@ -68,7 +73,9 @@ def loss_zero(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
     above it, the level follows the range instead, and a further shift changes nothing.
     """
     spread = highest - lowest
-    return np.where(lowest < 0, lowest - spread, np.maximum(lowest - 5 * spread, 0))
+    # From 40 to 1,600 ranges above 0, the height slides from the loss itself down to one range.
+    height = np.clip(1600 * spread**2 / np.maximum(lowest, 1e-30), spread, np.maximum(lowest, spread))
+    return np.where(lowest < 0, lowest - spread, np.maximum(lowest - height, 0))
 
 
 def relative_change(new: np.ndarray, old: np.ndarray, zero: np.ndarray) -> np.ndarray:

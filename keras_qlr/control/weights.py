@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-__all__ = ["Traits", "WeightProbe", "looks_trained"]
+__all__ = ["Traits", "WeightProbe", "looks_trained", "random_walk"]
 
 _MOST_KERNELS = 16
 _ENTRIES_A_KERNEL = 256
@@ -46,10 +46,15 @@ class WeightProbe:
         self._reach = np.sqrt(fans)
         self._floors = np.array(floors)  # Stands in for the size of a kernel that starts at zero.
 
+    @classmethod
+    def of(cls, variables: Sequence[Any]) -> "WeightProbe":
+        """From anything with a `name` and a `shape`, such as Keras variables."""
+        return cls([(variable.name, tuple(variable.shape)) for variable in variables])
+
     def _sum(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self._starts, axis=1)
 
-    def norms(self, sample: np.ndarray) -> np.ndarray:
+    def _norms(self, sample: np.ndarray) -> np.ndarray:
         """Each kernel's root mean square, shape (runs, kernels)."""
         return np.maximum(np.sqrt(self._sum(sample**2) / self._sizes), self._floors)
 
@@ -59,7 +64,7 @@ class WeightProbe:
         Updates line up with a layer's inputs while initial weights do not, so the second tracks
         the change in the layer's output, and its best value varies far less with width.
         """
-        relative = np.sqrt(self._sum(move**2) / self._sizes) / self.norms(start)
+        relative = np.sqrt(self._sum(move**2) / self._sizes) / self._norms(start)
         return relative.mean(axis=1), (relative * self._reach).mean(axis=1)
 
     def cosine(self, move: np.ndarray, previous: np.ndarray) -> np.ndarray:
@@ -84,6 +89,11 @@ def _strides(shape: tuple[int, ...]) -> tuple[slice, ...]:
         strides[axis] = int(strides[axis] * 1.2 + 1) | 1
         kept[axis] = math.ceil(shape[axis] / strides[axis])
     return tuple(slice(s // 2 if s < n else n // 2, n, s) for n, s in zip(shape, strides, strict=True))
+
+
+def random_walk(steps: np.ndarray, momentum: np.ndarray) -> np.ndarray:
+    """The variance that `steps` steps of pure noise add up to, if momentum smooths them."""
+    return steps - 2 * momentum * (1 - momentum**steps) / (1 - momentum**2)
 
 
 def looks_trained(vectors: Iterable[np.ndarray]) -> bool:

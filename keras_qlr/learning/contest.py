@@ -10,7 +10,7 @@ from keras_qlr.control.policy_file import from_json, to_json
 
 __all__ = ["Contest"]
 
-_MOST_POLICIES = 16
+_MOST_POLICIES = 8
 _MOST_TASKS = 2000
 
 
@@ -25,8 +25,9 @@ class Contest:
         self._scores = np.zeros((0, 1))  # (tasks, policies); NaN before a policy entered.
 
     def enter(self, policies: Sequence[Policy]) -> None:
-        """Add policies, making room by dropping the weakest."""
-        kept = [0, *sorted(self._ranking()[: _MOST_POLICIES - 1 - len(policies)])]
+        """Add policies, making room by dropping the oldest proposals other than the leader."""
+        newest_first = dict.fromkeys([*self._ranking()[:1], *range(len(self.policies) - 1, 0, -1)])
+        kept = [0, *sorted(list(newest_first)[: _MOST_POLICIES - 1 - len(policies)])]
         self.policies = [*(self.policies[i] for i in kept), *policies]
         unseen = np.full((len(self._scores), len(policies)), np.nan)
         self._scores = np.hstack([self._scores[:, kept], unseen])

@@ -12,7 +12,7 @@ from keras_qlr.learning.runs import Runs
 
 __all__ = ["Advantages", "Explorer", "advantages"]
 
-_EXPLORATIONS_A_RUN = 2.5
+_EXPLORATIONS_A_RUN = 3
 _WEIGHTS = np.array([2, 1, 2, 2, 2, 2, 1, 0.7, 1.3])  # By action: the drastic ones less often.
 
 

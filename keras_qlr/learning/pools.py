@@ -12,9 +12,9 @@ START = RulePolicy(
     [
         Rule({"val_excess": (0.2, None)}, "undo and x0.5"),
         Rule({"val_excess": (0.02, None)}, "x0.6"),
-        Rule({"cosine": (0.8, None), "speed": (None, 0.5)}, "x1.7"),
-        Rule({"cosine": (None, -0.25)}, "x0.6"),
-        Rule({"speed": (3, None)}, "x0.6"),
+        Rule({"validated": (None, 0.5), "epochs": (8, None), "loss_left": (None, 0.1)}, "x0.6"),
+        Rule({"cosine": (0.45, None), "speed": (None, 0.5), "gain": (None, 20)}, "x1.7"),
+        Rule({"cosine": (None, -0.45), "steps": (24, None)}, "x0.6"),
     ]
 )
 

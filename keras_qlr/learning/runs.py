@@ -22,13 +22,13 @@ class Runs:
     hidden: np.ndarray  # Unseen by the policy: score now, score of the snapshot, log of the rate.
 
 
-def log_loss(loss: np.ndarray, guess_loss: float) -> np.ndarray:
+def log_loss(loss: np.ndarray, guess_loss: float, cap: float = 1.2) -> np.ndarray:
     """A test loss as a score whose differences are logs of loss ratios. Lower is better.
 
     A floor of 5% of the loss of guessing keeps solved tasks from dominating, and a diverged run
-    counts as 1.2 times that loss. Below zero the curve is mirrored.
+    counts as `cap` times that loss. Below zero the curve is mirrored.
     """
     floor = max(0.05 * abs(guess_loss), 1e-30)
-    worst = guess_loss + 4 * floor
+    worst = guess_loss + (cap - 1) * abs(guess_loss)
     capped = np.where(np.isfinite(loss), np.minimum(loss, worst), worst)
     return np.log(floor) + np.sign(capped) * np.log1p(np.abs(capped) / floor)

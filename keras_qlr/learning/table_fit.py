@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 from keras_qlr.control.actions import ACTIONS, FACTORS, KEEP, UNDOES
@@ -12,10 +11,18 @@ from keras_qlr.control.policies import Condition, Policy, TablePolicy, Team
 from keras_qlr.control.signals import SIGNALS
 from keras_qlr.learning.experience import Advantages
 
-__all__ = ["binned", "fit_table", "leaf_conditions"]
+__all__ = ["fit_table"]
 
-_RULE_MARGIN = 0.01  # What the actions that a starting rule passes over are first taken to cost.
+_LOG_FACTORS = np.log(FACTORS)
+# A state's action values are a weighted sum of these: a parabola in the log of the factor, with its
+# own curvature on each side, and a term for undoing. Every action's sample thus informs the others.
+_SHAPES = np.column_stack(
+    [_LOG_FACTORS, np.maximum(_LOG_FACTORS, 0) ** 2 / 2, np.minimum(_LOG_FACTORS, 0) ** 2 / 2, UNDOES]
+)
+# A small charge on acting. Without it the rate drifts wherever the actions are all alike.
+_CHARGES = 0.001 * (np.abs(_LOG_FACTORS) + _LOG_FACTORS**2 / 2 + UNDOES)
 _LARGEST_ADVANTAGE = 0.6
+_ROWS_A_TREE = 20_000
 _MOST_ROWS = 40_000
 
 
@@ -28,36 +35,20 @@ def fit_table(
     close to it. One tree over the binned signals then groups decisions whose values are alike; its
     leaves are the states, and a state's values are the means over its decisions.
     """
-    bins = binned(samples.signals, names)
+    bins = _binned(samples.signals, names).astype("float32")
     prior = _values_of(start, samples.signals)
-
-    def features(rows: np.ndarray, action: np.ndarray) -> np.ndarray:
-        return np.column_stack([bins[rows], np.log(FACTORS[action]), UNDOES[action], prior[rows, action]])
-
-    # The greedy action's advantage is zero by definition, which pins each decision's values.
-    rows = np.tile(np.arange(len(bins)), 2)
-    action = np.concatenate([samples.action, samples.greedy])
-    target = np.concatenate([samples.advantage, np.zeros(len(bins))])
-    target = np.clip(target, -_LARGEST_ADVANTAGE, _LARGEST_ADVANTAGE) - prior[rows, action]
-    booster = HistGradientBoostingRegressor(
-        learning_rate=0.12,
-        max_iter=int(np.clip(len(bins) ** 0.5 / 2, 10, 200)),
-        max_leaf_nodes=40,
-        min_samples_leaf=150,
-        max_features=0.5,
-        early_stopping=False,
-        random_state=0,
-    ).fit(features(rows, action), target)
-
-    rows = np.arange(len(bins))[-_MOST_ROWS:]
-    values = prior[rows] + np.column_stack(
-        [booster.predict(features(rows, np.full(len(rows), a))) for a in range(len(ACTIONS))]
-    )
+    rows = np.arange(len(bins))
+    explained = prior + _CHARGES
+    target = np.clip(samples.advantage, -_LARGEST_ADVANTAGE, _LARGEST_ADVANTAGE)
+    target -= explained[rows, samples.action] - explained[rows, samples.greedy]
+    weights = _boost(bins, _SHAPES[samples.action] - _SHAPES[samples.greedy], target)
+    rows = rows[-_MOST_ROWS:]
+    values = prior[rows] + weights[rows] @ _SHAPES.T
     # States should separate good actions from one another, not bad ones from worse.
     regret = np.maximum(values - values.max(axis=1, keepdims=True), -0.03)
     tree = DecisionTreeRegressor(max_leaf_nodes=states, min_samples_leaf=20, random_state=0)
     leaves = tree.fit(bins[rows], regret).apply(bins[rows])
-    found = dict(leaf_conditions(tree, names))
+    found = dict(_leaf_conditions(tree, names))
     means = np.array([values[leaves == leaf].mean(axis=0) for leaf in found])
     return TablePolicy(
         list(found.values()),
@@ -67,16 +58,43 @@ def fit_table(
     )
 
 
-def binned(signals: np.ndarray, names: Sequence[str]) -> np.ndarray:
+def _boost(bins: np.ndarray, shapes: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Weights for each row, a function of its bins, such that weights . shapes fits the target.
+
+    Each tree is grown on the gradients of a sample of the rows, later ones being likelier, and each
+    of its leaves takes a short step toward the ridge regression of its own rows.
+    """
+    rng = np.random.default_rng(0)
+    count, size = shapes.shape
+    precision = 1 / (0.5 + shapes[:, 0] ** 2)  # Larger changes of rate have noisier results.
+    weights = np.zeros((count, size))
+    for seed in range(int(np.clip(count**0.5, 20, 300))):
+        rows = (count * rng.random(min(count, _ROWS_A_TREE)) ** 0.5).astype(int)
+        shape, weighted = shapes[rows], shapes[rows] * precision[rows, None]
+        gradients = weighted * (target[rows] - (weights[rows] * shape).sum(axis=1))[:, None]
+        tree = DecisionTreeRegressor(
+            max_leaf_nodes=16, min_samples_leaf=200, max_features=0.3, random_state=seed
+        )
+        leaves = tree.fit(bins[rows], gradients * [1, 0.5, 0.5, 1]).apply(bins)
+        steps = np.zeros((leaves.max() + 1, size))
+        for leaf in np.unique(leaves[rows]):
+            inside = leaves[rows] == leaf
+            curvature = weighted[inside].T @ shape[inside] + 20 * np.eye(size)
+            steps[leaf] = np.linalg.solve(curvature, gradients[inside].sum(axis=0))
+        weights += 0.07 * steps[leaves]
+    return weights
+
+
+def _binned(signals: np.ndarray, names: Sequence[str]) -> np.ndarray:
     """The bin of each signal in `names`, from rows that hold all the signals."""
     columns = dict(zip(SIGNALS, signals.T, strict=True))
     return np.column_stack([np.digitize(columns[name], SIGNALS[name].edges) for name in names])
 
 
-def leaf_conditions(
+def _leaf_conditions(
     tree: Any, names: Sequence[str], node: int = 0, when: Condition | None = None
 ) -> Iterator[tuple[int, Condition]]:
-    """Each leaf of a scikit-learn tree fitted on `binned` signals, with the condition to reach it."""
+    """Each leaf of a scikit-learn tree fitted on binned signals, with the condition to reach it."""
     nodes, when = tree.tree_, when or {}
     if nodes.children_left[node] < 0:
         yield node, when
@@ -84,8 +102,8 @@ def leaf_conditions(
     name = names[nodes.feature[node]]
     edge = float(SIGNALS[name].edges[int(nodes.threshold[node])])
     low, high = when.get(name, (None, None))
-    yield from leaf_conditions(tree, names, nodes.children_left[node], {**when, name: (low, edge)})
-    yield from leaf_conditions(tree, names, nodes.children_right[node], {**when, name: (edge, high)})
+    yield from _leaf_conditions(tree, names, nodes.children_left[node], {**when, name: (low, edge)})
+    yield from _leaf_conditions(tree, names, nodes.children_right[node], {**when, name: (edge, high)})
 
 
 def _values_of(policy: Policy, signals: np.ndarray) -> np.ndarray:
@@ -96,4 +114,5 @@ def _values_of(policy: Policy, signals: np.ndarray) -> np.ndarray:
     if isinstance(policy, TablePolicy):
         values = np.array([*policy.values, np.zeros(len(ACTIONS))])[states]
         return values - values.max(axis=1, keepdims=True)
-    return _RULE_MARGIN * (np.eye(len(ACTIONS))[actions] - 1)
+    # Rules have no values: their choice gets a lead that fades as samples come in.
+    return 0.04 / (1 + len(signals) / 3000) * np.eye(len(ACTIONS))[actions] - _CHARGES

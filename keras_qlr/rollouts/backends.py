@@ -11,9 +11,9 @@ from typing import Any, Protocol
 import keras
 import numpy as np
 
-from keras_qlr.optimizers import to_numpy
+from keras_qlr.optimizers import state_variables, to_numpy
 
-__all__ = ["Backend", "State", "backend_for", "state_variables"]
+__all__ = ["COMPILING", "Backend", "State", "backend_for"]
 
 State = list[Any]
 
@@ -26,13 +26,8 @@ class Backend(Protocol):
         ...
 
 
-def state_variables(model: keras.Model) -> list[keras.Variable]:
-    return [*model.trainable_variables, *model.non_trainable_variables, *model.optimizer.variables]
-
-
 def backend_for(model: keras.Model, compiled: bool) -> Backend:
-    backends: dict[str, Callable[..., Backend]] = {"jax": _Jax, "tensorflow": _TensorFlow}
-    return backends.get(keras.backend.backend() if compiled else "", _Plain)(model)
+    return COMPILING.get(keras.backend.backend() if compiled else "", _Plain)(model)
 
 
 def _batch(batches: Any, step: Any) -> Any:
@@ -128,3 +123,6 @@ class _Plain:
             if training:
                 members.append([np.array(to_numpy(variable)) for variable in variables])
         return [np.stack(values) for values in zip(*members, strict=True)], losses
+
+
+COMPILING: dict[str, Callable[..., Backend]] = {"jax": _Jax, "tensorflow": _TensorFlow}

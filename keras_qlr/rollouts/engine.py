@@ -1,6 +1,7 @@
 """A population of copies of one Keras model, each with its own rate and its own snapshot."""
 
 import math
+import warnings
 from typing import Any
 
 import keras
@@ -8,11 +9,11 @@ import numpy as np
 from keras import ops
 
 from keras_qlr.control.weights import WeightProbe
-from keras_qlr.optimizers import rate_variables, to_numpy, traits_of
-from keras_qlr.rollouts.backends import State, backend_for, state_variables
+from keras_qlr.optimizers import rate_variables, state_variables, to_numpy, traits_of
+from keras_qlr.rollouts.backends import COMPILING, State, backend_for
 from keras_qlr.tasks.task import Rows, count_rows, take_rows
 
-__all__ = ["Engine", "Population", "population_size"]
+__all__ = ["Engine", "Population", "population_size", "working_engine"]
 
 _MEMORY_BUDGET = 2**30
 _CHUNK_BYTES = 2**22
@@ -37,13 +38,11 @@ class Engine:
 
     def __init__(self, model: keras.Model, compiled: bool = True) -> None:
         rates = rate_variables(model)
-        if not model.optimizer.built:
-            model.optimizer.build(model.trainable_variables)
         self.variables = state_variables(model)
         self.initial = [np.array(to_numpy(variable)) for variable in self.variables]
         self.trainable = len(model.trainable_variables)
         self.traits = traits_of(model)
-        self.probe = WeightProbe([(v.name, tuple(v.shape)) for v in model.trainable_variables])
+        self.probe = WeightProbe.of(model.trainable_variables)
         places = [i for i, v in enumerate(self.variables) if any(v is rate for rate in rates)]
         self.start_rate = max(float(self.initial[i]) for i in places)
         self._ratios = {i: float(self.initial[i]) / (self.start_rate or 1) for i in places}
@@ -76,6 +75,22 @@ class Engine:
                     if np.array_equal(self.initial[j], kernel):
                         values[j] = shuffled
         return values
+
+
+def working_engine(model: keras.Model, rows: Rows, batch_size: int, size: int) -> tuple[Engine, int]:
+    """A compiled engine and its population size or, with a warning, plain runs two at a time."""
+    engine, reason = Engine(model), f"the {keras.backend.backend()} backend has no engine"
+    if keras.backend.backend() in COMPILING:
+        try:
+            batch = np.resize(np.arange(count_rows(rows)), (1, batch_size))
+            Population(engine, engine.initial, size).train(rows, batch, np.zeros(size))
+            return engine, size
+        except Exception as error:  # Tracing and XLA fail in many ways; plain runs raise real faults.
+            reason = f"the model does not compile ({type(error).__name__})"
+    warnings.warn(f"keras_qlr: using slower plain runs: {reason}.", RuntimeWarning, stacklevel=2)
+    for variable, value in zip(engine.variables, engine.initial, strict=True):
+        variable.assign(value)
+    return Engine(model, compiled=False), 2
 
 
 def _select(mask: Any, chosen: Any, other: Any) -> Any:

@@ -36,10 +36,14 @@ class Episode:
 
     def __post_init__(self) -> None:
         task, engine = self.task, self.engine
-        self.start = engine.redrawn(np.random.default_rng(task.seed)) if task.redraw else engine.initial
+        redraw = task.redraw and not engine.traits.pretrained
+        self.start = engine.redrawn(np.random.default_rng(task.seed)) if redraw else engine.initial
         self.traits = engine.traits._replace(pretrained=True) if task.pretraining else engine.traits
-        untrained = Population(engine, self.start, self.size).evaluator(task.test, _EVALUATION_BATCH)
-        self.guess_loss = float(untrained()[0]) if task.guess_loss is None else task.guess_loss
+        if task.guess_loss is None:
+            untrained = Population(engine, self.start, self.size)
+            self.guess_loss = float(untrained.evaluator(task.test, _EVALUATION_BATCH)()[0])
+        else:
+            self.guess_loss = task.guess_loss
         if task.pretraining:
             self.start = self._pretrain(task.pretraining)
 
@@ -57,17 +61,20 @@ class Episode:
         """Train under the controller. With `record`, keep each decision for a learner."""
         task = self.task
         population, clock = self._begin()
+        self.population = population
         controller = Controller(
             team,
             clock,
-            np.full(self.size, task.start_rate),
+            np.full(self.size, task.start_multiple * self.engine.start_rate),
             self.engine.probe,
             population.sample,
             self.traits,
+            task.bounds,
         )
         validate = population.evaluator(task.validation, _EVALUATION_BATCH)
         test = population.evaluator(task.test, _EVALUATION_BATCH)
-        now = saved = final = log_loss(test(), self.guess_loss)
+        now = saved = test()
+        final = log_loss(now, self.guess_loss)
         running = np.ones(self.size, bool)
         decisions = []
         for index, epoch_end in self._spans(clock):
@@ -76,7 +83,6 @@ class Episode:
             reading = Reading(len(index), epoch_end, loss, validation, population.sample)
             verdict = controller.check(reading)
             population.order(verdict.save, verdict.undo)
-            self.population = population
 
             ends = running & (clock.finished | controller.hopeless)
             if task.patience and epoch_end:
@@ -84,15 +90,17 @@ class Episode:
                 ends |= running & (waited | (clock.epoch >= _MOST_STOPPED_EPOCHS))
             decides = record and verdict.action is not None
             if decides or verdict.save.any() or ends.any():
-                now = log_loss(test(), self.guess_loss)
+                now = test()
             saved = np.where(verdict.save, now, saved)
-            last = np.where(verdict.undo, saved, now)
-            # Half of those who stop early also restore the best weights.
-            final = np.where(ends, (last + saved) / 2 if task.patience else last, final)
-            running &= ~ends
+            if ends.any():
+                last, best = log_loss(np.array([np.where(verdict.undo, saved, now), saved]), self.guess_loss)
+                # Half of those who stop early also restore the best weights.
+                final = np.where(ends, (last + best) / 2 if task.patience else last, final)
+                running &= ~ends
             if decides:
                 chosen = running & (verdict.cause == Cause.POLICY)
-                hidden = np.stack([now, saved, np.log(controller.memory.base / verdict.factor)], 1)
+                losses = log_loss(np.array([now, saved]), self.guess_loss, cap=1e4)
+                hidden = np.column_stack([*losses, np.log(controller.memory.base / verdict.factor)])
                 decisions.append((verdict.signals, verdict.state, verdict.action, chosen, hidden))
             if not running.any():
                 break
@@ -109,7 +117,7 @@ class Episode:
         Tuning tries `multiples` of the rate that the model was compiled with.
         """
         task = self.task
-        peaks = np.array([task.start_rate, *(multiples * self.engine.start_rate)])
+        peaks = np.array([task.start_multiple, *multiples]) * self.engine.start_rate
         results = []
         for group in self._groups(len(peaks)):
             population, clock = self._begin()

@@ -1,10 +1,8 @@
 """The units of work sent to workers. Each result depends on its arguments alone."""
 
-import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import NamedTuple
 
 import keras
@@ -14,14 +12,16 @@ from keras_qlr.control.clock import Clock
 from keras_qlr.control.policies import Policy
 from keras_qlr.learning.experience import Explorer
 from keras_qlr.learning.runs import Runs
-from keras_qlr.rollouts.engine import Engine, population_size
+from keras_qlr.rollouts.engine import Engine, population_size, working_engine
 from keras_qlr.rollouts.episode import Episode
 from keras_qlr.tasks.task import Split, TaskSource
 
 __all__ = ["POPULATION", "Job", "explore", "score", "score_with_baselines"]
 
-POPULATION = 16
-_TUNING_GRID = np.geomspace(1e-3, 1e4, POPULATION - 1)  # Half decades around the model's rate.
+POPULATION = 8  # Runs on one task share its quirks, so more tasks beat larger populations.
+_TUNING_GRID = np.geomspace(1e-3, 1e4, 15)  # Half decades around the model's rate.
+_MOST_ENGINES = 64
+_ENGINES: dict[keras.Model, tuple[Engine, int]] = {}
 _LOCK = threading.Lock()  # A worker's threads share its models.
 
 
@@ -56,13 +56,13 @@ def score_with_baselines(job: Job, policies: Sequence[Policy]) -> np.ndarray:
 def _episode(job: Job) -> Iterator[Episode]:
     with _LOCK:
         task = job.source.task(job.split, job.seed, job.number)
-        size = max(population_size(task.model, task.batch_size, POPULATION), 2)
-        yield Episode(_engine(task.model), task, size, math.inf)
-
-
-@lru_cache(maxsize=128)
-def _engine(model: keras.Model) -> Engine:
-    return Engine(model)
+        if task.model not in _ENGINES:
+            if len(_ENGINES) >= _MOST_ENGINES:
+                del _ENGINES[next(iter(_ENGINES))]
+            size = max(population_size(task.model, task.batch_size, POPULATION), 2)
+            _ENGINES[task.model] = working_engine(task.model, task.train, task.batch_size, size)
+        engine, size = _ENGINES[task.model]
+        yield Episode(engine, task, size)
 
 
 def _count_decisions(clock: Clock, epochs: int) -> int:

@@ -31,9 +31,9 @@ from keras_qlr.tasks.task import Split, TaskSource
 
 __all__ = ["Session"]
 
-# Tasks for each of a source's networks. A generation of rules runs three populations on each.
-_TASKS = {"explore": 8, "score": 1, "validation": 2, "test": 2}
-_ROUND_STRIDE = 5040 * 11 * 13  # Rounds' task numbers never overlap, and start at the first network.
+# Passes over a source's cycle of tasks. A generation of rules runs six populations on each.
+_TASKS = {"explore": 5, "score": 1, "validation": 1, "final": 4, "test": 2}
+_ROUND_STRIDE = 10**6  # Keeps the rounds' task numbers apart.
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Session:
     from_shipped: bool = False
     out: Path | None = None
     executor: Executor | None = None
-    console: Console = field(default_factory=lambda: Console(highlight=False, markup=False))
+    console: Console = field(default_factory=lambda: Console(highlight=False, markup=False, soft_wrap=True))
     command: str | None = None
 
     def run(self) -> Policy:
@@ -83,10 +83,13 @@ class Session:
             )
             self._checkpoint(learner, contest)
 
+        if len(contest.policies) > 2:
+            self._deadline = self._time_at(0.83)
+            contest.record(self._scores("final", contest.policies))
         policy = contest.best
         if isinstance(policy, RulePolicy):
-            self._deadline = self._time_at(0.85)
-            policy = prune(policy, lambda rivals: self._scores("validation", rivals).mean(axis=0))
+            self._deadline = self._time_at(0.88)
+            policy = prune(policy, lambda rivals: self._scores("final", rivals).mean(axis=0))
         policy = self._test(policy, start)
         if self.out:
             policy.save(self.out)
@@ -100,15 +103,15 @@ class Session:
         scores = self._map(partial(jobs.score, policies=policies), "learn", "score")
         return np.mean(scores, axis=0)
 
-    def _scores(self, split: Split, policies: Sequence[Policy]) -> np.ndarray:
-        return np.array(self._map(partial(jobs.score, policies=policies), split, split))
+    def _scores(self, purpose: str, policies: Sequence[Policy]) -> np.ndarray:
+        return np.array(self._map(partial(jobs.score, policies=policies), "validation", purpose))
 
     def _map(self, function: Callable[[jobs.Job], Any], split: Split, purpose: str) -> list[Any]:
         # The final steps reuse the last round's networks, which are compiled already.
-        finished = purpose == "test" or len(self._curve) == self.settings.rounds
+        finished = purpose in ("final", "test")
         source = self.source.for_round(len(self._curve) - finished)
-        count = _TASKS[purpose] * max(source.networks, 8)
-        first = len(self._curve) * _ROUND_STRIDE
+        count = _TASKS[purpose] * max(source.cycle, 8)
+        first = len(self._curve) * _ROUND_STRIDE * source.cycle
         work = (jobs.Job(source, split, self.settings.seed, first + i) for i in range(count))
         results: Iterable[Any] = in_order(self.executor, function, work, self._deadline)
         if self.console.is_terminal:

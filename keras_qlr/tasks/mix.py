@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_qlr.tasks.datasets import draw_data
 from keras_qlr.tasks.networks import Network, build_network
-from keras_qlr.tasks.task import Rows, Split, Task, guess_loss, take_rows, task_rng
+from keras_qlr.tasks.task import Rows, Split, Task, guess_loss, log_uniform, take_rows, task_rng
 
 __all__ = ["NETWORKS", "Mix"]
 
@@ -35,7 +35,7 @@ NETWORKS = (
     Network("mlp", "mse", "adam", 0, 0, inputs=8),
     Network("residual", "classes", "momentum", 24, 2, "batch", most_steps=1000),
     Network("mlp", "binary", "nadam", 24, 2, "l2", "elu", batch_size=64),
-    Network("conv1d", "tokens", "rmsprop", 16, 1, batch_size=8, most_steps=1000),
+    Network("conv1d", "tokens", "rmsprop", 16, 1, batch_size=8, most_steps=800),
     Network("mlp", "classes", "sgd", 32, 3, activation="tanh"),
     Network("mlp", "mse", "decayed", 48, 3, activation="gelu", batch_size=64, most_steps=800),
     Network("mlp", "classes", "lion", 32, 2),
@@ -74,18 +74,28 @@ class Mix:
     def __str__(self) -> str:
         return "the built-in mix"
 
+    @property
+    def _turns(self) -> list[Network]:
+        """Quick networks come up three times as often as slow ones."""
+        networks = NETWORKS[: self.networks]
+        return [*networks, *(net for net in 2 * networks if net.most_steps >= 1000)]
+
+    @property
+    def cycle(self) -> int:
+        return len(self._turns)
+
     def for_round(self, number: int) -> "Mix":
         return Mix(min(8 * 2 ** min(number, 8), self.networks))
 
     def task(self, split: Split, seed: int, index: int) -> Task:
         rng = task_rng(split, seed, index)
-        net = NETWORKS[index % self.networks]
-        kind = rng.choice(["plain", "fine-tune", "stopped"], p=[0.72, 0.18, 0.1])
-        epochs = round(_log_uniform(rng, 1, 200) if rng.random() < 0.5 else _log_uniform(rng, 6, 50))
-        steps = _log_uniform(rng, net.most_steps / 12, net.most_steps)
+        net = self._turns[index % self.cycle]
+        kind = rng.choice(["plain", "fine-tune", "stopped"], p=[0.74, 0.15, 0.11])
+        epochs = round(log_uniform(rng, 1, 200) if rng.random() < 0.5 else log_uniform(rng, 6, 50))
+        steps = log_uniform(rng, net.most_steps / 8, net.most_steps)
         if kind == "fine-tune":
-            epochs = round(_log_uniform(rng, 2, 25))
-            steps = epochs * _log_uniform(rng, 2, 20)
+            epochs = round(log_uniform(rng, 2, 25))
+            steps = epochs * log_uniform(rng, 2, 20)
         elif kind == "stopped":
             epochs, steps = 40, net.most_steps / 2
         wanted = math.ceil(steps / epochs) * net.batch_size
@@ -101,15 +111,14 @@ class Mix:
         train, source, validation, test = (
             take_rows(data, part) for part in np.split(np.arange(total), cuts)
         )
-        model = build_network(net)
         task = Task(
-            model,
+            build_network(net),
             train,
             validation,
             test,
             net.batch_size,
             epochs,
-            start_rate=float(model.optimizer.learning_rate) * 10 ** rng.uniform(-2, 2),
+            start_multiple=10 ** rng.uniform(-2, 2),
             guess_loss=guess_loss(net.head, test[1]),
             seed=int(rng.integers(2**31)),
             validates=rng.random() < 0.7,
@@ -121,10 +130,6 @@ class Mix:
             pretraining = replace(task, train=_drift(source, rng), epochs=min(passes, 40))
             return replace(task, pretraining=pretraining, new_head=rng.random() < 0.5)
         return task
-
-
-def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
-    return math.exp(rng.uniform(math.log(low), math.log(high)))
 
 
 def _drift(rows: Rows, rng: np.random.Generator) -> Rows:

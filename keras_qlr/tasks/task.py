@@ -7,7 +7,9 @@ from typing import Any, Literal, Protocol, get_args
 import keras
 import numpy as np
 
-__all__ = ["Rows", "Split", "Task", "TaskSource", "count_rows", "guess_loss", "take_rows", "task_rng"]
+from keras_qlr.control.controller import RATE_LIMITS
+
+__all__ = ["Rows", "Split", "Task", "TaskSource", "count_rows", "guess_loss", "log_uniform", "take_rows", "task_rng"]
 
 Rows = tuple[Any, ...]
 """(x, y) or (x, y, sample_weight); each part is an array or a nest of arrays."""
@@ -24,10 +26,11 @@ class Task:
     test: Rows  # Scores the run; no policy sees it.
     batch_size: int
     epochs: int
-    start_rate: float
+    start_multiple: float  # Of the rate that the model was compiled with.
     guess_loss: float | None  # Of a model that ignores its input; None takes the untrained one.
     seed: int  # Of the batch order, and of the initial weights if `redraw`.
-    redraw: bool = True  # Whether to start from new initial weights rather than the model's.
+    redraw: bool = True  # Whether a model that is not pretrained gets new initial weights.
+    bounds: tuple[float, float] = RATE_LIMITS
     shuffle: bool = True
     validates: bool = True  # Whether the policy sees the validation loss.
     patience: int | None = None  # Stops the run as `EarlyStopping` would.
@@ -43,8 +46,8 @@ class TaskSource(Protocol):
     """A picklable description of an endless series of tasks. `str` identifies it."""
 
     @property
-    def networks(self) -> int:
-        """How many kinds of task it has, which sets the size of a round."""
+    def cycle(self) -> int:
+        """How many tasks in a row cover all its kinds. It sets the size of a round."""
         ...
 
     def for_round(self, number: int) -> "TaskSource":
@@ -66,6 +69,10 @@ def take_rows(rows: Rows, index: np.ndarray) -> Rows:
 
 def task_rng(split: Split, seed: int, index: int) -> np.random.Generator:
     return np.random.default_rng([get_args(Split).index(split), seed, index])
+
+
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    return math.exp(rng.uniform(math.log(low), math.log(high)))
 
 
 def guess_loss(head: str, y: np.ndarray) -> float:

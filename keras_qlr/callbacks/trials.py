@@ -1,0 +1,84 @@
+"""A rule search whose trials are stretches of one `fit`."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_qlr.callbacks.live import Snapshot
+from keras_qlr.control.policies import Policy, RulePolicy
+from keras_qlr.learning.rule_search import RuleSearch
+
+__all__ = ["Trials"]
+
+_FEWEST_TRIALS = 4
+_GENERATION = 5
+
+
+class Trials:
+    """Chooses each trial's policy, and keeps the best trial's weights and logs.
+
+    The incumbent takes the first trial, and the last one takes any epochs left over.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        epochs: range,
+        trial_epochs: int,
+        search: RuleSearch,
+        incumbent: Policy,
+        rng: np.random.Generator,
+    ) -> None:
+        self._search, self._rng = search, rng
+        self._starts = [*epochs[::trial_epochs][: len(epochs) // trial_epochs], epochs.stop]
+        self._initial, self._best = Snapshot(model), Snapshot(model)
+        self.number = 0
+        self.policy = self.best_policy = incumbent
+        self.best_score = math.inf
+        self.best_logs: dict[str, Any] = {}
+        self._asked: list[RulePolicy] = []
+        self._scores: list[float] = []
+
+    @staticmethod
+    def length(epochs: int, trial_epochs: int | None) -> int:
+        """The epochs of one trial. Raises if too few trials would fit."""
+        length = trial_epochs or int(np.clip(epochs // 8, 3, 30))
+        if epochs < _FEWEST_TRIALS * length:
+            raise ValueError(
+                f"Without data, CEPolicySearch spends the fit's epochs on at least {_FEWEST_TRIALS} "
+                f"trials of {length} epochs, so it needs epochs={_FEWEST_TRIALS * length} or more, "
+                f"got {epochs}. Raise epochs, pass it x and y, or use QLearningRateScheduler()."
+            )
+        return length
+
+    @property
+    def epochs(self) -> range:
+        """The current trial's epochs of the `fit`."""
+        return range(*self._starts[self.number : self.number + 2])
+
+    def finish(self, score: float, logs: dict[str, Any]) -> None:
+        """Record the current trial, whose weights the model holds. Lower scores are better."""
+        if self.number == 0:
+            self._yardstick = score
+        else:
+            self._scores.append((score - self._yardstick) / (abs(self._yardstick) or 1))
+        if score < self.best_score:
+            self.best_score, self.best_policy, self.best_logs = score, self.policy, dict(logs)
+            self._best.save()
+        if self._asked and len(self._scores) == len(self._asked):
+            self._search.tell(np.array(self._scores))
+            self._asked, self._scores = [], []
+
+    def begin_next(self) -> None:
+        """Put the model back at its initial weights and optimizer state, under a new policy."""
+        self.number += 1
+        if not self._asked:
+            left = len(self._starts) - 1 - self.number
+            self._asked = self._search.ask(min(_GENERATION, left), self._rng)
+        self.policy = self._asked[len(self._scores)]
+        self._initial.restore()
+
+    def restore_best(self) -> None:
+        self._best.restore()

@@ -1,0 +1,74 @@
+"""A run's decisions as flat records, and as sentences."""
+
+from typing import Any
+
+import numpy as np
+
+from keras_qlr.control.actions import ACTIONS
+from keras_qlr.control.controller import Cause, Controller, Reading, Verdict
+from keras_qlr.control.policies import Policy, RulePolicy, describe
+from keras_qlr.control.signals import SIGNALS
+
+__all__ = ["Decision", "explain_decision", "record_decision"]
+
+Decision = dict[str, Any]
+
+_REASONS = {
+    "calibration": "that moves the weights at the policy's opening speed",
+    "not_finite": "the loss or the weights were not finite",
+    "loss_soared": "the loss rose far above where it started",
+    "loss_shifted": "the loss stayed high at every lower rate, so the rate was not the cause",
+    "best_was_earlier": "the run was better at an earlier point",
+}
+
+
+def record_decision(
+    controller: Controller, reading: Reading, verdict: Verdict, epoch: int, rate_before: float
+) -> Decision:
+    """The first run's check as plain values, with None for what is missing or not finite."""
+    cause = Cause(verdict.cause[0])
+    decision = {
+        "epoch": epoch,
+        "step": controller.clock.steps,
+        "cause": cause.name.lower(),
+        "state": None,
+        "action": None,
+        "factor": float(verdict.factor[0]),
+        "undone": bool(verdict.undo[0]),
+        "rate_before": rate_before,
+        "rate": rate_before if controller.clock.finished else float(controller.rate()[0]),
+        "loss": _finite(reading.loss),
+        "monitored": _finite(reading.validation),
+        **dict.fromkeys(SIGNALS),
+    }
+    if cause == Cause.POLICY:
+        assert verdict.signals is not None and verdict.state is not None and verdict.action is not None
+        decision |= {"state": int(verdict.state[0]), "action": ACTIONS[verdict.action[0]]}
+        decision |= zip(SIGNALS, verdict.signals[0].tolist(), strict=True)
+    return decision
+
+
+def _finite(values: np.ndarray | None) -> float | None:
+    return float(values[0]) if values is not None and np.isfinite(values[0]) else None
+
+
+def explain_decision(decision: Decision, policy: Policy) -> str | None:
+    """One line on what changed and why, or None if nothing did."""
+    changes = ["went back to the last good weights"] * decision["undone"]
+    if decision["factor"] != 1:
+        verb = "raised" if decision["factor"] > 1 else "cut"
+        changes.append(f"{verb} the learning rate x{decision['factor']:.2g}, to {decision['rate']:.2g}")
+    if not changes:
+        return None
+    if decision["cause"] != "policy":
+        reason = _REASONS[decision["cause"]]
+    elif isinstance(policy, RulePolicy):
+        reason = describe(policy.conditions[decision["state"]])
+    else:
+        seen = [f"training loss {decision['loss_change']:+.1%}"]
+        if decision["validated"]:
+            seen.append(f"validation {decision['val_excess']:+.1%} on its best")
+        if policy.reads_weights:
+            seen.append(f"weights moved {decision['moved']:.1%}")
+        reason = f"{', '.join(seen)} (state {decision['state']})"
+    return f"Epoch {decision['epoch'] + 1}, step {decision['step']}: {' and '.join(changes)}: {reason}."

@@ -1,0 +1,140 @@
+"""Pictures of runs, searches and policies. Each takes Matplotlib axes, or makes them, and returns them."""
+
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_qlr.control.actions import FACTORS, UNDOES
+from keras_qlr.control.policies import Policy, TablePolicy, describe
+from keras_qlr.files import check_writable
+from keras_qlr.reports.decisions import Decision
+from keras_qlr.reports.summary import KINDS, summarise
+
+try:
+    from matplotlib import pyplot
+    from matplotlib.backend_bases import FigureCanvasBase
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
+except ImportError as error:
+    raise ImportError("Plots need Matplotlib: install keras_qlr's `plot` extra.") from error
+
+__all__ = ["check_picture_path", "plot_decisions", "plot_learning", "plot_policy", "plot_search", "save"]
+
+_COLOURS = {"undo": "#882255", "cut": "#0077bb", "keep": "#bbbbbb", "raise": "#ee7733"}
+
+
+def check_picture_path(path: Path) -> None:
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise ValueError(f"cannot draw to {path}: end the name in .png, .svg or .pdf")
+    check_writable(path)
+
+
+def save(axes: Any, path: Path) -> None:
+    figure = np.ravel(axes)[0].figure
+    figure.savefig(path, dpi=110)
+    pyplot.close(figure)
+
+
+def _axes(given: Any, rows: int, size: tuple[float, float]) -> Any:
+    if given is None:
+        return pyplot.subplots(rows, sharex=True, figsize=size, layout="constrained")[1]
+    if np.size(given) != rows:
+        raise ValueError(f"This plot needs {rows} axes, got {np.size(given)}.")
+    return given
+
+
+def plot_decisions(decisions: Sequence[Decision], axes: Any = None) -> Any:
+    """Loss above and rate below, by step, with raises, cuts and undos marked."""
+    if not decisions:
+        raise ValueError("There is nothing to plot until the callback has been through a fit.")
+    upper, lower = axes = _axes(axes, 2, (8, 5.5))
+    column = {key: np.array([d[key] for d in decisions], float) for key in _PLOTTED}
+    # The step count starts again with each trial of a search.
+    gaps = np.diff(column["step"], prepend=0)
+    steps = np.cumsum(np.where(gaps < 0, column["step"], gaps))
+    for key, label in (("loss", "training"), ("monitored", "validation")):
+        known = np.isfinite(column[key])
+        if known.any():
+            upper.plot(steps[known], column[key][known], label=label, color="k" if key == "loss" else "#009988")
+    lowest, highest = upper.dataLim.intervaly
+    upper.set(ylabel="loss", yscale="log" if 0 < 10 * lowest < highest else "linear")
+    upper.legend()
+    lower.step([0, *steps], [column["rate_before"][0], *column["rate"]], where="post", color="k", lw=1)
+    undone = column["undone"] > 0
+    marks = {
+        "raise": ("^", ~undone & (column["factor"] > 1)),
+        "cut": ("v", ~undone & (column["factor"] < 1)),
+        "undo": ("X", undone),
+    }
+    for kind, (marker, where) in marks.items():
+        lower.scatter(steps[where], column["rate"][where], marker=marker, color=_COLOURS[kind], label=kind, zorder=3)
+    lower.set(xlabel="step", ylabel="learning rate", yscale="log")
+    lower.legend()
+    return axes
+
+
+_PLOTTED = ("step", "loss", "monitored", "rate_before", "rate", "factor", "undone")
+
+
+def plot_search(history: Sequence[dict[str, Any]], axes: Any = None) -> Any:
+    """The elite's score above, and the probability that each slot is filled below."""
+    if not history:
+        raise ValueError("There is nothing to plot until the search has finished a generation.")
+    upper, lower = axes = _axes(axes, 2, (8, 5.5))
+    generations = np.arange(1, len(history) + 1)
+    for key, label in (("threshold", "worst of the elite"), ("best", "best")):
+        upper.plot(generations, [line[key] for line in history], marker="o", label=label)
+    upper.axhline(0, color=_COLOURS["keep"], label="default policy")
+    upper.set(ylabel="loss against the default")
+    upper.yaxis.set_major_formatter(PercentFormatter(1))
+    upper.legend()
+    filled = np.array([line["slot_probabilities"] for line in history]).T
+    slots = np.arange(1, len(filled) + 1)
+    mesh = lower.pcolormesh(generations, slots, filled, vmin=0, vmax=1, cmap="Blues")
+    lower.set(xlabel="generation", ylabel="slot", yticks=slots, ylim=(len(filled) + 0.5, 0.5))
+    lower.xaxis.set_major_locator(MaxNLocator(integer=True))
+    lower.figure.colorbar(mesh, ax=lower, label="probability of a rule")
+    return axes
+
+
+def plot_learning(policy: Policy, axes: Any = None) -> Any:
+    """The validation score of each round of the job that made `policy`."""
+    curve = policy.provenance.get("validation_curve")
+    if not curve:
+        raise ValueError("This policy's provenance holds no learning curve.")
+    axes = _axes(axes, 1, (7, 4))
+    for key, label in (("newest", "that round's policy"), ("best", "best so far")):
+        axes.plot(range(1, len(curve) + 1), [point[key] for point in curve], marker="o", label=label)
+    axes.axhline(1, color=_COLOURS["keep"], label="starting policy")
+    axes.set(xlabel="round", ylabel="validation loss ratio")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend()
+    return axes
+
+
+def plot_policy(policy: Policy, axes: Any = None) -> Any:
+    """For a table, the mix of actions in each branch of its summary; for rules, their factors."""
+    axes = _axes(axes, 1, (11, 6))
+    if isinstance(policy, TablePolicy):
+        branches, _ = summarise(policy)
+        labels = [describe(branch.when) for branch in branches]
+        widths = np.array([branch.share * branch.kinds for branch in branches]).T
+        for kind, width, end in zip(KINDS, widths, widths.cumsum(axis=0), strict=True):
+            axes.barh(range(len(labels)), width, left=end - width, color=_COLOURS[kind], label=kind)
+        axes.set(xlabel="share of the decisions met in learning")
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.legend()
+    else:
+        labels = [f"{i}. {describe(when)}" for i, when in enumerate(policy.conditions, 1)]
+        for row, choice in enumerate(policy.choices):
+            factor = FACTORS[choice]
+            kind = "undo" if UNDOES[choice] else KINDS[2 + int(np.sign(factor - 1))]
+            bar = axes.barh(row, factor - 1, left=1, color=_COLOURS[kind])
+            axes.bar_label(bar, [f" {kind} x{factor:g} "])
+        axes.axvline(1, color="k", lw=1)
+        axes.set(xlabel="factor on the rate", xscale="log", xlim=(0.03, 30))
+    axes.set_yticks(range(len(labels)), [textwrap.fill(label, 70) for label in labels], fontsize=8)
+    axes.invert_yaxis()
+    return axes

@@ -1,0 +1,137 @@
+import copy
+
+import keras
+import numpy as np
+import pytest
+
+from keras_qlr import CEPolicySearch, QLearningRateScheduler, Rule, load_policy
+from keras_qlr.rollouts import model_search
+
+from .helpers import BACKEND, GOOD, VAL, X, Y, error, fit, make_model, only_tensorflow, rate, same
+
+compiling = pytest.mark.skipif(BACKEND == "torch", reason="torch has only plain runs")
+
+
+@pytest.fixture
+def short(monkeypatch):
+    monkeypatch.setattr(model_search, "_GENERATIONS", 3)
+
+
+@compiling
+def test_the_fit_follows_the_winner_from_untouched_weights(short, tmp_path, capsys):
+    model, search = make_model(), CEPolicySearch(X, Y, validation_data=VAL, max_seconds=600)
+    history = fit(model, [search], epochs=4)
+    assert "Generation 3" in capsys.readouterr().out
+    assert [len(line["slot_probabilities"]) for line in search.history] == [10] * 3
+    assert search.history[-1]["trials"] > 1000
+    assert len(search.best_rules.rules) <= 10
+    assert rate(model) == pytest.approx(1e-5)
+
+    search.best_policy.save(tmp_path / "rules.json")
+    assert fit(make_model(), [QLearningRateScheduler(tmp_path / "rules.json")], epochs=4) == history
+    again = copy.deepcopy(search)
+    assert fit(make_model(), [again], epochs=4) == history
+    assert again.history == search.history
+
+
+@compiling
+def test_the_default_stays_when_no_rules_beat_it(short):
+    import tensorflow as tf
+
+    def nested(x, y):
+        return tf.data.Dataset.from_tensor_slices(({"a": x[:, :2], "b": x[:, 2:]}, y)).batch(32)
+
+    inputs = {name: keras.Input((2,), name=name) for name in "ab"}
+    model = keras.Model(inputs, make_model()(keras.layers.Concatenate()(list(inputs.values()))))
+    model.compile("adam", "mse", metrics=["mae"])
+    # Within these bounds every policy is the same, so none can be confirmed.
+    options = {"min_lr": 0.01, "max_lr": 0.01, "pool": [Rule({"steps": (1, None)}, "x10")]}
+    search = CEPolicySearch(nested(X, Y), validation_data=nested(*VAL), **options)
+    fit(model, [search], epochs=3, x=nested(X, Y), y=None, validation_data=nested(*VAL))
+    assert search.best_policy == load_policy("default")
+    assert search.best_rules.rules == ()
+
+
+@compiling
+def test_ctrl_c_keeps_the_search_so_far_and_the_model_untouched():
+    class Interrupted(CEPolicySearch):
+        def _say(self, message):
+            raise KeyboardInterrupt
+
+    model, search = make_model(), Interrupted(X, Y, pool="random")
+    before = model.get_weights()
+    with pytest.raises(KeyboardInterrupt):
+        fit(model, [search], epochs=3)
+    assert len(search.history) == 1
+    assert search.best_policy in (search.best_rules, load_policy("default"))
+    assert same(before, model.get_weights())
+    assert rate(model) == pytest.approx(1e-5)
+
+
+@pytest.mark.skipif(BACKEND == "jax", reason="what JAX's fit can run, the engine compiles")
+def test_a_model_that_does_not_compile_is_searched_by_plain_runs():
+    def loss(y, prediction):
+        if BACKEND == "tensorflow":
+            import tensorflow as tf
+
+            y = tf.ensure_shape(tf.numpy_function(np.copy, [y], y.dtype), y.shape)
+        return keras.ops.square(y - prediction)
+
+    model = make_model(loss=loss)
+    with pytest.warns(RuntimeWarning, match="slower plain runs"):
+        fit(model, [CEPolicySearch(X, Y, VAL, max_seconds=6)])
+    assert error(model) < GOOD
+
+
+def test_without_data_the_model_ends_as_its_best_trial(tmp_path):
+    model, search = make_model(), CEPolicySearch(trial_epochs=4)
+    initial, starts = model.get_weights(), []
+    spy = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: starts.append(model.get_weights()))
+    saver = keras.callbacks.ModelCheckpoint(tmp_path / "m.keras", save_best_only=True)
+    history = fit(model, [spy, saver, search], epochs=28)
+    assert [same(initial, weights) for weights in starts] == [True, False, False, False] * 7
+    assert history["trial"] == [float(epoch // 4) for epoch in range(28)]
+    assert error(model) == pytest.approx(min(history["val_loss"]), rel=1e-3)
+    assert history["val_loss"][-1] == saver.best
+    assert len(search.history) == 2
+    replay = fit(make_model(), [QLearningRateScheduler(search.best_policy)], epochs=4)
+    assert replay["val_loss"][-1] == pytest.approx(saver.best)
+
+
+def test_without_data_early_stopping_ends_on_the_best_trial():
+    model = make_model()
+    with pytest.warns(RuntimeWarning, match="patience"):
+        history = fit(model, [keras.callbacks.EarlyStopping(patience=2), CEPolicySearch()], epochs=48)
+    assert len(history["loss"]) < 48
+    assert error(model) == pytest.approx(min(history["val_loss"]), rel=1e-3)
+
+
+def test_too_few_epochs_are_refused_before_training():
+    model = make_model()
+    before = model.get_weights()
+    with pytest.raises(ValueError, match="needs epochs=12 or more, got 5"):
+        fit(model, [CEPolicySearch()], epochs=5)
+    assert same(before, model.get_weights())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"x": X, "y": Y[:9]}, "equally many rows"),
+        ({"x": X * np.nan, "y": Y}, "NaN"),
+        ({"x": iter([(X, Y)])}, "finite tf.data.Dataset"),
+        ({"validation_data": VAL}, "without x"),
+        ({"pool": "best"}, "pool must be"),
+    ],
+)
+def test_bad_arguments_are_refused_at_once(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        CEPolicySearch(**arguments)
+
+
+@only_tensorflow
+def test_an_endless_dataset_is_refused():
+    import tensorflow as tf
+
+    with pytest.raises(ValueError, match="finite"):
+        CEPolicySearch(tf.data.Dataset.from_tensors((X, Y)).repeat())
