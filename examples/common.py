@@ -26,7 +26,9 @@ def uci_sets() -> Iterator[tuple[str, Data]]:
 
 def halve(data: Data, share: float, seed: int) -> tuple[Data, Data]:
     """A stratified split whose second part has `share` of the rows."""
-    x, held_x, y, held_y = train_test_split(*data, test_size=share, stratify=data[1], random_state=seed)
+    x, held_x, y, held_y = train_test_split(
+        *data, test_size=share, stratify=data[1], random_state=seed
+    )
     return (x, y), (held_x, held_y)
 
 

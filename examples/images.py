@@ -29,9 +29,13 @@ body = keras.Sequential([keras.Input((8, 8, 1)), *convolutions, layers.Flatten()
 for stage, digits, rows in (("From scratch", y < 5, 700), ("Fine-tuned", y >= 5, 160)):
     train_x, test_x, train_y, test_y = train_test_split(x[digits], y[digits] % 5, train_size=rows)
     model = keras.Sequential([body, layers.Dense(5, "softmax")])
-    model.compile(keras.optimizers.Adam(1.0), "sparse_categorical_crossentropy", metrics=["accuracy"])
+    model.compile(
+        keras.optimizers.Adam(1.0), "sparse_categorical_crossentropy", metrics=["accuracy"]
+    )
     scheduler = QLearningRateScheduler()
-    model.fit(train_x, train_y, epochs=args.epochs, validation_split=0.2, callbacks=[scheduler], verbose=0)
+    model.fit(
+        train_x, train_y, epochs=args.epochs, validation_split=0.2, callbacks=[scheduler], verbose=0
+    )
     loss, accuracy = model.evaluate(test_x, test_y, verbose=0)
     print(f"{stage}: test loss {loss:.3f}, accuracy {accuracy:.1%}")
     if args.plot and stage == "From scratch":

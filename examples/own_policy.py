@@ -1,6 +1,6 @@
 """Learn a policy for one model and data set, save it, and train with it.
 
-    python -m examples.own_policy
+python -m examples.own_policy
 """
 
 import argparse
@@ -31,5 +31,7 @@ def build_model() -> keras.Model:
 learn_policy(build_model, x, y, epochs=20, rounds=args.rounds, out=args.out)
 
 model = build_model()
-model.fit(x, y, epochs=20, validation_split=0.2, callbacks=[QLearningRateScheduler(args.out)], verbose=0)
+model.fit(
+    x, y, epochs=20, validation_split=0.2, callbacks=[QLearningRateScheduler(args.out)], verbose=0
+)
 print("Test loss {:.3f}, accuracy {:.1%}".format(*model.evaluate(test_x, test_y, verbose=0)))

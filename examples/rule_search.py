@@ -1,6 +1,6 @@
 """Search schedule rules for a small network on each UCI set, and save them.
 
-    python -m examples.rule_search
+python -m examples.rule_search
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Train on three UCI sets from a low, a default and a high rate, with and without the callback.
 
-    python -m examples.uci
+python -m examples.uci
 """
 
 import argparse
@@ -23,7 +23,9 @@ for name, data in uci_sets():
         for callbacks in ([], [QLearningRateScheduler()]):
             keras.utils.set_random_seed(0)
             model = network(train[0].shape[1], keras.optimizers.Adam(rate))
-            model.fit(*train, epochs=epochs, validation_data=validation, callbacks=callbacks, verbose=0)
+            model.fit(
+                *train, epochs=epochs, validation_data=validation, callbacks=callbacks, verbose=0
+            )
             loss, accuracy = model.evaluate(*test, verbose=0)
             line += f"{loss:9.3f}{accuracy:10.1%}"
         print(line, flush=True)

@@ -29,5 +29,7 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):
         raise ValueError(f"{path} is not a readable checkpoint; delete it to start anew") from None
     if version != FORMAT_VERSION:
-        raise ValueError(f"{path} has format version {version}; upgrade keras_qlr to resume from it")
+        raise ValueError(
+            f"{path} has format version {version}; upgrade keras_qlr to resume from it"
+        )
     return header, arrays

@@ -30,7 +30,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--plot", type=Path, metavar="FILE", help="draw the learning curve")
 
     add = parser.add_argument_group("your own data").add_argument
-    add("--data", nargs="+", action="extend", help="tables, .npz files, or pima, breast-cancer, ionosphere")
+    add(
+        "--data",
+        nargs="+",
+        action="extend",
+        help="tables, .npz files, or pima, breast-cancer, ionosphere",
+    )
     add("--target", metavar="COLUMN", help="the column to predict")
     add("--model", type=Path, help="a compiled .keras model (default: a spread of MLPs)")
     add("--task", choices=["classification", "regression"], help="default: told from the target")
@@ -80,7 +85,9 @@ def _learn(args: argparse.Namespace, command: str) -> None:
     build = model_loader(args.model) if args.model else None
     source = OwnTasks(datasets, build, args.epochs, args.batch_size) if datasets else Mix()
     with open_executor(args.workers, args.scheduler) as executor:
-        policy = Session(source, settings, bool(datasets), args.out, executor, command=command).run()
+        policy = Session(
+            source, settings, bool(datasets), args.out, executor, command=command
+        ).run()
     print(f"Wrote {args.out}.")
     if args.plot:
         plots.save(plots.plot_learning(policy), args.plot)

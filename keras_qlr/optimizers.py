@@ -8,7 +8,14 @@ import numpy as np
 
 from keras_qlr.control.weights import Traits, looks_trained
 
-__all__ = ["leaf_optimizers", "rate_variables", "state_variables", "steps_taken", "to_numpy", "traits_of"]
+__all__ = [
+    "leaf_optimizers",
+    "rate_variables",
+    "state_variables",
+    "steps_taken",
+    "to_numpy",
+    "traits_of",
+]
 
 
 def to_numpy(value: Any) -> np.ndarray:

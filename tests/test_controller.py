@@ -48,7 +48,9 @@ def test_checks_tile_the_run_and_decisions_stay_few(epochs, steps):
 
 
 def test_envelope_warms_up_then_decays_linearly():
-    assert Clock(100, 10, steps=4, offset=4, decided_at=4).envelope() == pytest.approx(5.5 / 32, 0.01)
+    assert Clock(100, 10, steps=4, offset=4, decided_at=4).envelope() == pytest.approx(
+        5.5 / 32, 0.01
+    )
     assert Clock(100, 10, epoch=50, steps=500, decided_at=500).envelope() == pytest.approx(0.495)
 
 
@@ -99,12 +101,15 @@ def test_a_run_ends_on_its_best_validated_weights(last, undone):
 
 def test_rules_fire_in_priority_order_on_the_signals_as_documented():
     policy = RulePolicy(
-        [Rule({"val_excess": (0.05, None)}, "undo and x0.1"), Rule({"epochs": (4, None)}, "x3")], None
+        [Rule({"val_excess": (0.05, None)}, "undo and x0.1"), Rule({"epochs": (4, None)}, "x3")],
+        None,
     )
     run = controller(policy)
     verdict = run_epochs(run, [1, 0.8, 0.5, 0.4], [1, 0.9, 0.5, 0.55])
     signals = dict(zip(SIGNALS, verdict.signals[0], strict=True))
-    assert [signals[n] for n in ("loss_change", "val_excess", "progress")] == pytest.approx([-0.2, 0.1, 0.2])
+    assert [signals[n] for n in ("loss_change", "val_excess", "progress")] == pytest.approx(
+        [-0.2, 0.1, 0.2]
+    )
     assert (verdict.undo[0], verdict.factor[0]) == (True, 0.1)
     assert run_epochs(run, [0.4], [0.49]).factor[0] == 3
 
@@ -131,7 +136,9 @@ wild = st.floats(allow_nan=True, allow_infinity=True)
 )
 def test_the_rate_stays_finite_and_in_bounds_whatever_happens(name, readings, low, span, steps):
     bounds = (low, low * span)
-    run = controller(load_policy(name), 60, steps, probe=PROBE, sample=np.ones((1, 8)), bounds=bounds)
+    run = controller(
+        load_policy(name), 60, steps, probe=PROBE, sample=np.ones((1, 8)), bounds=bounds
+    )
     for loss, validation, weight in readings:
         verdict = check(run, loss, validation, np.full((1, 8), weight))
         assert bounds[0] <= run.rate()[0] <= bounds[1]

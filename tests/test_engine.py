@@ -48,7 +48,9 @@ def test_a_diverged_member_leaves_the_others_alone_and_can_be_undone():
     assert not same(member(mixed, 0), member(calm, 0))
 
 
-@pytest.mark.parametrize(("name", "start"), [("default", 1e-4), ("default", 10.0), ("loss-only", 3.0)])
+@pytest.mark.parametrize(
+    ("name", "start"), [("default", 1e-4), ("default", 10.0), ("loss-only", 3.0)]
+)
 def test_the_engine_and_the_callback_take_the_same_actions(name, start):
     callback = QLearningRateScheduler(name)
     fit(make_model(keras.optimizers.Adam(start)), [callback], epochs=8)

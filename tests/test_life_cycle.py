@@ -46,14 +46,19 @@ def test_terminate_on_nan_wins_and_leaves_good_weights():
 def test_tensorboard_shows_the_rates_that_were_used(tmp_path):
     import tensorflow as tf
 
-    history = fit(make_model(), [QLearningRateScheduler(), callbacks.TensorBoard(tmp_path)], epochs=4)
+    history = fit(
+        make_model(), [QLearningRateScheduler(), callbacks.TensorBoard(tmp_path)], epochs=4
+    )
     events = tf.compat.v1.train.summary_iterator(str(next((tmp_path / "train").glob("events*"))))
     values = [v for event in events for v in event.summary.value if v.tag == "epoch_learning_rate"]
-    assert [float(tf.make_ndarray(v.tensor)) for v in values] == pytest.approx(history["learning_rate"])
+    assert [float(tf.make_ndarray(v.tensor)) for v in values] == pytest.approx(
+        history["learning_rate"]
+    )
 
 
 @pytest.mark.parametrize(
-    "rival", [callbacks.ReduceLROnPlateau(), callbacks.LearningRateScheduler(abs), QLearningRateScheduler()]
+    "rival",
+    [callbacks.ReduceLROnPlateau(), callbacks.LearningRateScheduler(abs), QLearningRateScheduler()],
 )
 def test_a_second_scheduler_is_refused(rival):
     with pytest.raises(ValueError, match="also sets the learning rate"):
@@ -62,7 +67,9 @@ def test_a_second_scheduler_is_refused(rival):
 
 def test_an_unknown_rate_writer_is_noticed_and_overruled():
     model = make_model()
-    writer = callbacks.LambdaCallback(on_epoch_begin=lambda *_: model.optimizer.learning_rate.assign(1e-7))
+    writer = callbacks.LambdaCallback(
+        on_epoch_begin=lambda *_: model.optimizer.learning_rate.assign(1e-7)
+    )
     with pytest.warns(RuntimeWarning, match="Another callback"):
         fit(model, [QLearningRateScheduler(), writer])
     assert error(model) < GOOD
@@ -92,7 +99,9 @@ def test_a_loop_of_one_epoch_fits_trains_no_worse_than_without(start, validation
 def test_initial_epoch_continues_the_schedule():
     whole, parts = make_model(), make_model()
     expected = fit(whole, [QLearningRateScheduler()])
-    stop = callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: setattr(parts, "stop_training", epoch == 0))
+    stop = callbacks.LambdaCallback(
+        on_epoch_end=lambda epoch, _: setattr(parts, "stop_training", epoch == 0)
+    )
     fit(parts, [QLearningRateScheduler(), stop])
     assert fit(parts, [QLearningRateScheduler()], initial_epoch=10) == {}
     rest = fit(parts, [QLearningRateScheduler()], initial_epoch=1)
@@ -112,7 +121,9 @@ def test_an_interrupted_fit_does_not_lose_the_users_rate():
 
 def run_script(script, *args):
     prelude = "import sys, keras\nfrom keras_qlr import *\nfrom tests.helpers import *\n"
-    return subprocess.run([sys.executable, "-c", script.replace("IMPORTS", prelude), *args]).returncode
+    return subprocess.run(
+        [sys.executable, "-c", script.replace("IMPORTS", prelude), *args]
+    ).returncode
 
 
 def test_a_killed_run_resumes_and_ends_as_an_uninterrupted_one(tmp_path):
@@ -163,7 +174,9 @@ def test_keras_tuner(tmp_path):
         return make_model(keras.optimizers.Adam(hp.Choice("rate", [1e-6, 1.0])))
 
     tuner = keras_tuner.GridSearch(build, "val_loss", directory=tmp_path)
-    tuner.search(X, Y, epochs=10, validation_data=VAL, callbacks=[QLearningRateScheduler()], verbose=0)
+    tuner.search(
+        X, Y, epochs=10, validation_data=VAL, callbacks=[QLearningRateScheduler()], verbose=0
+    )
     assert [trial.score < GOOD for trial in tuner.oracle.get_best_trials(2)] == [True, True]
 
 

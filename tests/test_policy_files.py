@@ -9,8 +9,12 @@ from keras_qlr import PolicyError, Rule, RulePolicy, TablePolicy, load_policy
 from keras_qlr.control.policy_file import MAX_BYTES, from_json, shipped_names, to_json
 from keras_qlr.files import replacing
 
-TABLE = TablePolicy([{"speed": (None, 0.1)}, {"speed": (0.1, None)}], np.eye(9)[:2].tolist(), [3, 4])
-RULES = RulePolicy([Rule({"val_excess": (0.05, None)}, "undo and x0.1"), Rule({"moved": (None, 0.01)}, "x10")])
+TABLE = TablePolicy(
+    [{"speed": (None, 0.1)}, {"speed": (0.1, None)}], np.eye(9)[:2].tolist(), [3, 4]
+)
+RULES = RulePolicy(
+    [Rule({"val_excess": (0.05, None)}, "undo and x0.1"), Rule({"moved": (None, 0.01)}, "x10")]
+)
 
 
 @pytest.mark.parametrize("policy", [TABLE, RULES, RulePolicy((), None)])
@@ -73,7 +77,11 @@ def test_a_file_saved_by_a_windows_editor_loads(encoding, tmp_path):
     assert load_policy(tmp_path / "p.json") == RULES
 
 
-@pytest.mark.parametrize(("text", "message"), [(" " * (MAX_BYTES + 1), "limit"), ("[" * 10**5, "JSON")], ids=["large", "deep"])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [(" " * (MAX_BYTES + 1), "limit"), ("[" * 10**5, "JSON")],
+    ids=["large", "deep"],
+)
 def test_outsize_files_are_refused(text, message, tmp_path):
     (tmp_path / "p.json").write_text(text)
     with pytest.raises(PolicyError, match=message):
@@ -90,7 +98,9 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=2),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=2)
+    ),
     max_leaves=4,
 )
 

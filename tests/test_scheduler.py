@@ -9,7 +9,20 @@ import pytest
 
 from keras_qlr import QLearningRateScheduler, Rule, RulePolicy
 
-from .helpers import BACKEND, GOOD, VAL, Sabotage, X, Y, error, fit, make_model, only_tensorflow, rate, same
+from .helpers import (
+    BACKEND,
+    GOOD,
+    VAL,
+    Sabotage,
+    X,
+    Y,
+    error,
+    fit,
+    make_model,
+    only_tensorflow,
+    rate,
+    same,
+)
 
 optimizers = keras.optimizers
 
@@ -23,7 +36,9 @@ def test_it_trains_well_from_absurd_rates_and_hands_the_rate_back(start, validat
     assert rate(model) == pytest.approx(start)
     assert len(set(history["learning_rate"])) > 5
     json.dumps([history, callback.decisions], allow_nan=False)
-    assert {"step", "state", "action", "rate", "undone", "cosine"} <= set(pd.DataFrame(callback.decisions))
+    assert {"step", "state", "action", "rate", "undone", "cosine"} <= set(
+        pd.DataFrame(callback.decisions)
+    )
 
 
 @pytest.mark.parametrize("name", ["loss-only", "rules"])
@@ -38,7 +53,9 @@ def test_verbose_prints_a_line_for_each_change(capsys):
     fit(make_model(), [callback], epochs=3)
     lines = [line for line in capsys.readouterr().out.splitlines() if line]
     assert lines[0].startswith("Epoch 1, step 1: raised the learning rate")
-    assert any("step 16: cut the learning rate x0.3" in line and "epoch count" in line for line in lines)
+    assert any(
+        "step 16: cut the learning rate x0.3" in line and "epoch count" in line for line in lines
+    )
 
 
 @pytest.mark.parametrize("factor", [np.nan, 30])
@@ -54,15 +71,15 @@ def test_a_diverged_window_is_undone_with_its_optimizer_state(factor):
 
 def test_the_rate_in_use_stays_in_bounds_and_is_the_one_logged():
     used = []
-    spy = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: used.append(rate(spy.model)))
+    spy = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, logs: used.append(rate(spy.model))
+    )
     history = fit(make_model(), [spy, QLearningRateScheduler(min_lr=1e-3, max_lr=3e-3)], epochs=4)
     assert 1e-3 <= min(used) < max(used) <= 3e-3
     assert history["learning_rate"] == used[7::8]
 
 
-@pytest.mark.parametrize(
-    ("scale", "shift"), [(1e6, 0), (1e-8, 0), (1, -100), (1, -0.5), (1, 1000)]
-)
+@pytest.mark.parametrize(("scale", "shift"), [(1e6, 0), (1e-8, 0), (1, -100), (1, -0.5), (1, 1000)])
 def test_scaling_or_shifting_the_loss_changes_little(scale, shift):
     model = make_model(optimizers.SGD(), lambda y, p: scale * keras.ops.square(y - p) + shift)
     fit(model, [QLearningRateScheduler()])
@@ -141,8 +158,13 @@ def test_any_shape_of_data(options):
             marks=pytest.mark.skipif(BACKEND == "torch", reason="Keras has none on torch"),
             id="steps-per-execution",
         ),
-        pytest.param(lambda: make_model(optimizers.Adam(1e-5, gradient_accumulation_steps=3)), id="accumulation"),
-        pytest.param(lambda: make_model(optimizers.Adam(1e-5, use_ema=True, ema_momentum=0.9)), id="ema"),
+        pytest.param(
+            lambda: make_model(optimizers.Adam(1e-5, gradient_accumulation_steps=3)),
+            id="accumulation",
+        ),
+        pytest.param(
+            lambda: make_model(optimizers.Adam(1e-5, use_ema=True, ema_momentum=0.9)), id="ema"
+        ),
     ],
 )
 def test_grouped_and_averaged_steps(build):
@@ -151,7 +173,9 @@ def test_grouped_and_averaged_steps(build):
     assert error(model) < GOOD
 
 
-NAMES = "Adadelta Adafactor Adagrad Adam AdamW Adamax Lamb Lion Muon Nadam RMSprop ScheduleFreeAdamW"
+NAMES = (
+    "Adadelta Adafactor Adagrad Adam AdamW Adamax Lamb Lion Muon Nadam RMSprop ScheduleFreeAdamW"
+)
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES.split() if hasattr(optimizers, name)])
@@ -177,7 +201,9 @@ def test_multi_optimizer_keeps_its_ratios():
     slow, fast = optimizers.Adam(1e-6, name="slow"), optimizers.Adam(1e-5, name="fast")
     model = make_model(optimizers.MultiOptimizer(optimizers.OptimizerMap(fast, {".*bias": slow})))
     history = fit(model, [QLearningRateScheduler()])
-    assert np.divide(history["learning_rate_fast"], history["learning_rate_slow"]) == pytest.approx(10)
+    assert np.divide(history["learning_rate_fast"], history["learning_rate_slow"]) == pytest.approx(
+        10
+    )
     assert error(model) < GOOD
 
 

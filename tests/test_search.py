@@ -86,7 +86,9 @@ def test_a_model_that_does_not_compile_is_searched_by_plain_runs():
 def test_without_data_the_model_ends_as_its_best_trial(tmp_path):
     model, search = make_model(), CEPolicySearch(trial_epochs=4)
     initial, starts = model.get_weights(), []
-    spy = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: starts.append(model.get_weights()))
+    spy = keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda *_: starts.append(model.get_weights())
+    )
     saver = keras.callbacks.ModelCheckpoint(tmp_path / "m.keras", save_best_only=True)
     history = fit(model, [spy, saver, search], epochs=28)
     assert [same(initial, weights) for weights in starts] == [True, False, False, False] * 7
@@ -101,7 +103,9 @@ def test_without_data_the_model_ends_as_its_best_trial(tmp_path):
 def test_without_data_early_stopping_ends_on_the_best_trial():
     model = make_model()
     with pytest.warns(RuntimeWarning, match="patience"):
-        history = fit(model, [keras.callbacks.EarlyStopping(patience=2), CEPolicySearch()], epochs=48)
+        history = fit(
+            model, [keras.callbacks.EarlyStopping(patience=2), CEPolicySearch()], epochs=48
+        )
     assert len(history["loss"]) < 48
     assert error(model) == pytest.approx(min(history["val_loss"]), rel=1e-3)
 

@@ -1,6 +1,7 @@
 """Optuna's search, with pruning, for the peak rate of warm-up + cosine."""
 
 import math
+import time
 import zlib
 from dataclasses import replace
 from statistics import mean
@@ -33,11 +34,13 @@ class _Pruning(keras.callbacks.Callback):
             self.pruned = self.model.stop_training = True
 
 
-def search(trainer: Trainer, seed: int) -> list[tuple[float, Outcome]]:
+def search(
+    trainer: Trainer, seed: int, seconds: float | None = None
+) -> list[tuple[float, Outcome]]:
     """Run one study and return each trial's multiple of the default rate and outcome, in order.
 
     A pruned trial's ``val`` and ``best_val`` are infinite, so it is never the incumbent. Trials
-    always see the validation rows.
+    always see the validation rows. With ``seconds``, the study runs for that long instead.
     """
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     # A tenth of the run passes before any pruning, so that warm-up alone does not decide it.
@@ -49,7 +52,8 @@ def search(trainer: Trainer, seed: int) -> list[tuple[float, Outcome]]:
         ),
     )
     trials: list[tuple[float, Outcome]] = []
-    while not _spent(trials):
+    began = time.perf_counter()
+    while not (time.perf_counter() - began > seconds if seconds else _spent(trials)):
         trial = study.ask()
         multiple = trial.suggest_float("multiple", *SEARCH_RANGE, log=True)
         pruning = _Pruning(trial)

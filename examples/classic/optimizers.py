@@ -7,7 +7,7 @@ from keras import ops
 
 
 class _PerWeight(keras.optimizers.Optimizer):
-    """Keeps for each weight a gain on the learning rate, a memory of gradients and its last step."""
+    """Each weight has a gain on the learning rate, a memory of gradients and its last step."""
 
     def __init__(self, learning_rate: float = 0.1) -> None:
         super().__init__(learning_rate=learning_rate)

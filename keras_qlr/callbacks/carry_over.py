@@ -57,7 +57,9 @@ def carry_on(model: keras.Model, run: Steering, epochs: range) -> None:
     follows = epochs.start == last.header["clock"]["epoch"]
     if untouched and (follows or len(epochs) == 1) and not last.memory["failures"].any():
         batches = run.controller.clock.epoch_steps
-        run.restore(last.header | {"decisions": [], "saved_logs": last.header["last_logs"]}, last.memory)
+        run.restore(
+            last.header | {"decisions": [], "saved_logs": last.header["last_logs"]}, last.memory
+        )
         run.controller.clock.extend(None if len(epochs) == 1 else epochs.stop, batches)
         run.controller.adopt_snapshot()
 

@@ -59,8 +59,10 @@ class Snapshot:
     """One copy in host memory of the weights and the optimizer's state, without its rates."""
 
     def __init__(self, model: keras.Model) -> None:
-        rates = {id(variable) for variable in rate_variables(model)}
-        self._variables = [v for v in state_variables(model) if id(v) not in rates]
+        variables, left_out = state_variables(model), rate_variables(model)
+        if isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer):
+            left_out.append(model.optimizer.dynamic_scale)  # It would only have to fall again.
+        self._variables = [v for v in variables if not any(v is other for other in left_out)]
         self.values = [np.array(to_numpy(variable)) for variable in self._variables]
 
     def save(self) -> None:

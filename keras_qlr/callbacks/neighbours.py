@@ -28,7 +28,9 @@ def go_first(callback: callbacks.Callback) -> list[callbacks.Callback]:
 
 def refuse_rivals(others: list[callbacks.Callback], own_kind: type) -> None:
     for other in others:
-        if isinstance(other, (callbacks.ReduceLROnPlateau, callbacks.LearningRateScheduler, own_kind)):
+        if isinstance(
+            other, (callbacks.ReduceLROnPlateau, callbacks.LearningRateScheduler, own_kind)
+        ):
             raise ValueError(
                 f"{type(other).__name__} also sets the learning rate, and the two callbacks would "
                 "undo each other's work. Remove one of them."

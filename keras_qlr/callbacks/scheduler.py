@@ -43,6 +43,12 @@ class QLearningRateScheduler(keras.callbacks.Callback):
             `pandas.DataFrame` or `json.dumps`.
     """
 
+    policy: Policy
+    _options: Options
+    _run: Steering | None
+    _epochs: range | None  # Those of this fit, once its first has begun.
+    _others: list[keras.callbacks.Callback]
+
     def __init__(
         self,
         policy: str | PathLike[str] | Policy = "default",
@@ -57,7 +63,9 @@ class QLearningRateScheduler(keras.callbacks.Callback):
         if not isinstance(min_lr, numbers.Real) or not 0 <= min_lr < math.inf:
             raise ValueError(f"min_lr must be a finite number, 0 or above, got {min_lr!r}.")
         if not isinstance(highest, numbers.Real) or not (highest > 0 and highest >= min_lr):
-            raise ValueError(f"max_lr must be above 0 and at least min_lr={min_lr}, got {max_lr!r}.")
+            raise ValueError(
+                f"max_lr must be above 0 and at least min_lr={min_lr}, got {max_lr!r}."
+            )
         self.policy = load_policy(policy)
         self.decisions: list[Decision] = []
         self._options = Options(Monitor(monitor, mode), float(min_lr), float(highest), verbose)
@@ -134,7 +142,7 @@ class QLearningRateScheduler(keras.callbacks.Callback):
             run.end()
             if not self._monitored and self._options.monitor.name != "val_loss":
                 warnings.warn(
-                    f"keras_qlr: monitor={self._options.monitor.name!r} never appeared in the logs, "
+                    f"keras_qlr: monitor={self._options.monitor.name!r} was never logged, "
                     "so only the training loss was used. Is `validation_data` missing?",
                     RuntimeWarning,
                     stacklevel=2,
@@ -164,7 +172,9 @@ class QLearningRateScheduler(keras.callbacks.Callback):
         """Called instead of `_prepare` when a backup made under `policy` is being resumed."""
 
     def _steer(self, epochs: range) -> Steering:
-        run = Steering(self.model, self._rates, self.policy, self._options, epochs, self.params["steps"])
+        run = Steering(
+            self.model, self._rates, self.policy, self._options, epochs, self.params["steps"]
+        )
         self.decisions = run.decisions
         return run
 
@@ -198,13 +208,11 @@ class QLearningRateScheduler(keras.callbacks.Callback):
 
     def _release(self) -> None:
         """Let go of everything that belongs to one `fit`."""
-        self._run: Steering | None = None
-        self._epochs: range | None = None
-        self._others: list[keras.callbacks.Callback] = []
+        self._run, self._epochs, self._others = None, None, []
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles hold the settings and the results, never the model."""
-        idle = object.__new__(type(self))
+        idle: Any = object.__new__(type(self))
         vars(idle).update(vars(self), **vars(keras.callbacks.Callback()))
         vars(idle).pop("_rates", None)
         idle._release()

@@ -58,6 +58,9 @@ class CEPolicySearch(QLearningRateScheduler):
             `slot_probabilities`. Scores are changes in loss against the default policy.
     """
 
+    _search: RuleSearch
+    _trials: Trials | None  # Only in a search without data.
+
     def __init__(
         self,
         x: Any = None,
@@ -79,7 +82,9 @@ class CEPolicySearch(QLearningRateScheduler):
         super().__init__("default", monitor, mode, min_lr, max_lr, verbose > 1)
         named = pool in ("hand-written", "random")
         if not named and not (len(pool) and all(isinstance(rule, Rule) for rule in pool)):
-            raise ValueError(f'pool must be "hand-written", "random" or a list of Rule, got {pool!r}.')
+            raise ValueError(
+                f'pool must be "hand-written", "random" or a list of Rule, got {pool!r}.'
+            )
         sizes = {"max_seconds": max_seconds, "trial_epochs": trial_epochs, "batch_size": batch_size}
         for name, size in sizes.items():
             if size is not None and not size > 0:
@@ -90,7 +95,9 @@ class CEPolicySearch(QLearningRateScheduler):
             self._train, batched = as_rows((x, y, sample_weight) if arrays else x, "x and y")
             batch_size = batch_size or batched
             if count_rows(self._train) < _FEWEST_ROWS:
-                raise ValueError(f"A search needs {_FEWEST_ROWS} rows, got {count_rows(self._train)}.")
+                raise ValueError(
+                    f"A search needs {_FEWEST_ROWS} rows, got {count_rows(self._train)}."
+                )
             if validation_data is not None:
                 self._validation = as_rows(validation_data, "validation_data")[0]
         elif y is not None or validation_data is not None:
@@ -134,7 +141,9 @@ class CEPolicySearch(QLearningRateScheduler):
             trials.finish(score, logs)
             self._keep(trials.best_policy, {"trials": trials.number + 1})
             self.history = [generation._asdict() for generation in self._search.history]
-            self._say(f"\nTrial {trials.number + 1}: score {score:.4g}, best {trials.best_score:.4g}")
+            self._say(
+                f"\nTrial {trials.number + 1}: score {score:.4g}, best {trials.best_score:.4g}"
+            )
         if epoch + 1 == self.params["epochs"] and trials.best_logs:
             trials.restore_best()
             logs.update(trials.best_logs)
@@ -164,9 +173,10 @@ class CEPolicySearch(QLearningRateScheduler):
         if backup_folder(self._others):
             raise ValueError("A search without data cannot resume from a backup. Pass it x and y.")
         if not self.model.built:
-            raise ValueError("A search without data needs a built model. Start it with keras.Input.")
-        stoppers = (o for o in self._others if isinstance(o, keras.callbacks.EarlyStopping))
-        if any(stopper.patience < 2 * length for stopper in stoppers):
+            raise ValueError(
+                "A search without data needs a built model. Start it with keras.Input."
+            )
+        if (self._patience() or math.inf) < 2 * length:
             warnings.warn(
                 f"keras_qlr: the loss starts afresh every {length} epochs, so EarlyStopping with a "
                 f"patience under {2 * length} may end the search after its first trials.",
@@ -174,6 +184,11 @@ class CEPolicySearch(QLearningRateScheduler):
                 stacklevel=2,
             )
         self._trials = Trials(self.model, epochs, length, self._search, self._incumbent, rng)
+
+    def _patience(self) -> int | None:
+        """That of an EarlyStopping in the same fit, if there is one."""
+        stoppers = (o for o in self._others if isinstance(o, keras.callbacks.EarlyStopping))
+        return min((max(stopper.patience, 1) for stopper in stoppers), default=None)
 
     def _steer(self, epochs: range) -> Steering:
         return super()._steer(range(len(self._trials.epochs)) if self._trials else epochs)
@@ -191,9 +206,10 @@ class CEPolicySearch(QLearningRateScheduler):
         try:
             size = population_size(model, batch_size, 32 if model.count_params() < 20_000 else 8)
             bounds = self._rates.bounds(self._options.min_lr, self._options.max_lr)
+            patience = self._patience() if self._validation else None
             engine, size = working_engine(model, self._train, batch_size, size)
             tasks = resplit_tasks(model, self._train, self._validation, batch_size, epochs, rng)
-            tasks = (replace(task, bounds=bounds) for task in tasks)
+            tasks = (replace(task, bounds=bounds, patience=patience) for task in tasks)
             search = ModelSearch(self._search, self._incumbent, tasks, engine, size, deadline)
             search.run(rng, self._report)
         finally:
@@ -202,10 +218,14 @@ class CEPolicySearch(QLearningRateScheduler):
             model.reset_metrics()
             if search:
                 self.best_rules = search.rules
-                self._keep(search.winner, {"trials": search.trials, "ratio_to_default": search.ratio})
+                self._keep(
+                    search.winner, {"trials": search.trials, "ratio_to_default": search.ratio}
+                )
         self.policy = self.best_policy
         if search.ratio is None:
-            self._say(f"No search fits in max_seconds={self.max_seconds:g}; using the default policy.")
+            self._say(
+                f"No search fits in max_seconds={self.max_seconds:g}; using the default policy."
+            )
         else:
             used = "the default policy" if search.winner is self._incumbent else "them"
             self._say(
@@ -232,7 +252,7 @@ class CEPolicySearch(QLearningRateScheduler):
 
     def _release(self) -> None:
         super()._release()
-        self._trials: Trials | None = None
+        self._trials = None
 
 
 def _batch_size(rows: int, steps: int | None) -> int:

@@ -80,7 +80,7 @@ class Steering:
         self.begin_batch(model, 0)
 
     def expects_a_step(self, model: keras.Model) -> bool:
-        """Whether one batch must have moved the optimizer: loss scaling and accumulation can wait."""
+        """Whether one batch must move the optimizer: loss scaling and accumulation can wait."""
         return self._accumulated == 1 and not hasattr(model.optimizer, "inner_optimizer")
 
     def begin_batch(self, model: keras.Model, batch: int) -> None:
@@ -94,7 +94,9 @@ class Steering:
         clock = self.controller.clock
         self.rates.write(float(self.controller.rate()[0]))
         offset = clock.offset + clock.span()
-        self.due = math.inf if offset >= clock.length else offset * self._accumulated - self._spare_batches
+        self.due = (
+            math.inf if offset >= clock.length else offset * self._accumulated - self._spare_batches
+        )
 
     def end_training_batches(self, model: keras.Model) -> None:
         """Read the epoch's last window before validation reuses the loss tracker."""
@@ -140,7 +142,9 @@ class Steering:
         verdict = controller.check(reading)
         if verdict.save[0]:
             self.snapshot.save()
-            if not epoch_end:  # Of the last epoch's scores, only the training ones stay a fair guide.
+            if (
+                not epoch_end
+            ):  # Of the last epoch's scores, only the training ones stay a fair guide.
                 self.saved_logs = {k: v for k, v in self.saved_logs.items() if k[:4] != "val_"}
         if verdict.undo[0]:
             self.snapshot.restore()
@@ -159,7 +163,8 @@ class Steering:
             _warn(
                 "The loss kept turning NaN or infinite although the learning rate was cut each "
                 "time, so the rate is not the cause. Look for NaN or infinite values in the data, "
-                f"and for unstable operations in the loss. {stopped} model has its last good weights."
+                f"and for unstable operations in the loss. "
+                f"{stopped} model has its last good weights."
             )
 
     def _notice_other_writers(self) -> None:

@@ -47,7 +47,7 @@ class Trials:
         length = trial_epochs or int(np.clip(epochs // 8, 3, 30))
         if epochs < _FEWEST_TRIALS * length:
             raise ValueError(
-                f"Without data, CEPolicySearch spends the fit's epochs on at least {_FEWEST_TRIALS} "
+                f"Without data, CEPolicySearch spends the epochs on at least {_FEWEST_TRIALS} "
                 f"trials of {length} epochs, so it needs epochs={_FEWEST_TRIALS * length} or more, "
                 f"got {epochs}. Raise epochs, pass it x and y, or use QLearningRateScheduler()."
             )

@@ -15,8 +15,8 @@ class Clock:
     """The time of a run in optimizer steps. A population shares one: undoing does not rewind it.
 
     The guards see every check. The first two steps and every epoch end are checks, and the policy
-    decides at those that close a window. Windows double at first, then last an
-    epoch (16 steps at least) or a seventh of the run so far, and never over a twelfth of the planned run.
+    decides at those that close a window. Windows double at first, then last an epoch (16 steps at
+    least) or a seventh of the run so far, and never over a twelfth of the planned run.
     """
 
     epochs: int

@@ -21,6 +21,7 @@ _OPENING_STEPS = 4  # Their losses set the level that counts as divergence.
 _CALIBRATION_CHECKS = 8
 _MOST_STRIKES = 3
 _MOST_FAILURES = 5
+_UNKNOWN = Traits()
 
 
 class Cause(IntEnum):
@@ -112,7 +113,7 @@ class Controller:
         start_rate: np.ndarray,
         probe: WeightProbe | None = None,
         sample: np.ndarray | None = None,
-        traits: Traits = Traits(),
+        traits: Traits = _UNKNOWN,
         bounds: tuple[float, float] = RATE_LIMITS,
         validates_loss: bool = True,
     ) -> None:
@@ -141,7 +142,7 @@ class Controller:
         m.last_move = m.saved_move = np.zeros_like(sample)
 
     def rate(self) -> np.ndarray:
-        """Each run's rate until the next check. The very first step takes the start rate as it is."""
+        """Each run's rate until the next check. The first step takes the start rate as it is."""
         return np.clip(self.memory.base * self._envelope(), *self.bounds)
 
     @property
@@ -230,7 +231,9 @@ class Controller:
         m.strikes = np.where(broken | soared, m.strikes + 1, 0)
         factor = _CUTS[np.minimum(m.strikes, len(_CUTS) - 1).astype(int)]
         factor[shifted] = 0.3 / _CUTS.prod()
-        cause = broken * Cause.NOT_FINITE + soared * Cause.LOSS_SOARED + shifted * Cause.LOSS_SHIFTED
+        cause = (
+            broken * Cause.NOT_FINITE + soared * Cause.LOSS_SOARED + shifted * Cause.LOSS_SHIFTED
+        )
         return cause, factor
 
     def _calibrate(
@@ -243,7 +246,8 @@ class Controller:
     ) -> np.ndarray:
         """Scale the base so that weights move at the opening's speed, writing `cause` and `factor`.
 
-        One measurement is enough unless it is far off. Returns the runs that moved too far.
+        One measurement is enough unless it is far off. Returns the runs to undo: those that moved
+        too far, and those that may have done so outside the sample.
         """
         assert self.probe
         m = self.memory
@@ -262,7 +266,7 @@ class Controller:
         m.anchor = np.where(measured, m.base * factor, m.anchor)
         settled = measured & (wanted < 1e3) & (wanted > (1e-3 if steps == 1 else 0.1))
         m.calibrations_left = np.where(active & ~settled, m.calibrations_left - 1, 0)
-        return measured & (speed > self.target)
+        return (measured & (speed > self.target)) | still
 
     def _record(
         self,
@@ -357,7 +361,9 @@ class Controller:
         low = np.minimum(m.anchor * _GAIN_LIMITS[0], m.base)
         high = np.maximum(m.anchor * _GAIN_LIMITS[1], m.base)
         base = m.base * factor
-        m.base = np.clip(np.where(cause == Cause.POLICY, np.clip(base, low, high), base), *self.bounds)
+        m.base = np.clip(
+            np.where(cause == Cause.POLICY, np.clip(base, low, high), base), *self.bounds
+        )
 
         m.saved_loss = np.where(save, window_loss, m.saved_loss)
         move = sample - m.last_sample
@@ -377,5 +383,6 @@ class Controller:
         m.last_val = np.where(restart, m.val, m.last_val)
         m.last_best = np.where(restart, m.best_val, m.last_best)
         m.window_steps, m.window_loss, m.window_envelope = (
-            np.where(restart, 0, total) for total in (m.window_steps, m.window_loss, m.window_envelope)
+            np.where(restart, 0, total)
+            for total in (m.window_steps, m.window_loss, m.window_envelope)
         )

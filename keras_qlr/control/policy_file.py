@@ -28,7 +28,9 @@ MAX_ROWS = 20_000
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the policies inside the package, and a checkout beside it.
-_SHIPPED = _PACKAGE / "policies" if (_PACKAGE / "policies").is_dir() else _PACKAGE.parent / "policies"
+_SHIPPED = (
+    _PACKAGE / "policies" if (_PACKAGE / "policies").is_dir() else _PACKAGE.parent / "policies"
+)
 
 
 class PolicyError(ValueError):

@@ -36,7 +36,9 @@ SIGNALS = {
     ),
     "stale_epochs": Signal("the epoch count since the best", "number", (1, 2, 3, 5, 9)),
     "gain": Signal(
-        "the base rate over its start", "number", (0.01, 0.03, 0.08, 0.2, 0.45, 0.8, 1.3, 2.2, 4, 8, 20, 50)
+        "the base rate over its start",
+        "number",
+        (0.01, 0.03, 0.08, 0.2, 0.45, 0.8, 1.3, 2.2, 4, 8, 20, 50),
     ),
     "last_factor": Signal("the last factor", "number", (0.2, 0.8, 1.2, 5)),
     "moved": Signal("the weights' movement", "percent", (*_HALF_DECADES, 0.6), True),
@@ -53,7 +55,10 @@ SIGNALS = {
         True,
     ),
     "outward": Signal(
-        "agreement with the way so far", "number", (-0.2, -0.05, 0.05, 0.15, 0.3, 0.45, 0.6, 0.8), True
+        "agreement with the way so far",
+        "number",
+        (-0.2, -0.05, 0.05, 0.15, 0.3, 0.45, 0.6, 0.8),
+        True,
     ),
     "distance": Signal(
         "the distance from the start", "percent", (0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1.2, 2, 4), True
@@ -74,7 +79,9 @@ def loss_zero(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
     """
     spread = highest - lowest
     # From 40 to 1,600 ranges above 0, the height slides from the loss itself down to one range.
-    height = np.clip(1600 * spread**2 / np.maximum(lowest, 1e-30), spread, np.maximum(lowest, spread))
+    height = np.clip(
+        1600 * spread**2 / np.maximum(lowest, 1e-30), spread, np.maximum(lowest, spread)
+    )
     return np.where(lowest < 0, lowest - spread, np.maximum(lowest - height, 0))
 
 

@@ -10,6 +10,7 @@ __all__ = ["Traits", "WeightProbe", "looks_trained", "random_walk"]
 
 _MOST_KERNELS = 16
 _ENTRIES_A_KERNEL = 256
+_LOOKUP_ROWS = 2**16
 
 
 class Traits(NamedTuple):
@@ -33,16 +34,24 @@ class WeightProbe:
         if len(chosen) > _MOST_KERNELS:
             chosen = [chosen[i] for i in np.linspace(0, len(chosen) - 1, _MOST_KERNELS, dtype=int)]
         self.slices: dict[int, tuple[slice, ...]] = {}
-        sizes, fans, floors = [], [], []
+        sizes, fans, floors, lookups = [], [], [], []
         for i in chosen:
             name, shape = variables[i]
-            self.slices[i] = _strides(shape)
-            sizes.append(np.broadcast_to(0, shape)[self.slices[i]].size)
             lookup = "embedding" in name  # An output is one entry, not a sum over inputs.
-            fans.append(1 if lookup else math.prod(shape[:-2] if "depthwise" in name else shape[:-1]))
+            lookups.append(lookup)
+            self.slices[i] = _strides(shape)
+            if (
+                lookup and len(shape) == 2 and shape[0] > _ENTRIES_A_KERNEL
+            ):  # A step moves few rows.
+                self.slices[i] = (slice(0, None, math.ceil(shape[0] / _LOOKUP_ROWS)), slice(0, 1))
+            sizes.append(np.broadcast_to(0, shape)[self.slices[i]].size)
+            fans.append(
+                1 if lookup else math.prod(shape[:-2] if "depthwise" in name else shape[:-1])
+            )
             floors.append(0.1 if lookup else 0.2 / math.sqrt(fans[-1]))
         self._sizes = np.array(sizes)
         self._starts = np.cumsum(sizes) - sizes
+        self._lookups = np.array(lookups)
         self._reach = np.sqrt(fans)
         self._floors = np.array(floors)  # Stands in for the size of a kernel that starts at zero.
 
@@ -52,7 +61,7 @@ class WeightProbe:
         return cls([(variable.name, tuple(variable.shape)) for variable in variables])
 
     def _sum(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, self._starts, axis=1)
+        return np.add.reduceat(values, self._starts, axis=1, dtype=float)
 
     def _norms(self, sample: np.ndarray) -> np.ndarray:
         """Each kernel's root mean square, shape (runs, kernels)."""
@@ -64,7 +73,8 @@ class WeightProbe:
         Updates line up with a layer's inputs while initial weights do not, so the second tracks
         the change in the layer's output, and its best value varies far less with width.
         """
-        relative = np.sqrt(self._sum(move**2) / self._sizes) / self._norms(start)
+        entries = np.where(self._lookups, np.maximum(self._sum(move != 0), 1), self._sizes)
+        relative = np.sqrt(self._sum(move**2) / entries) / self._norms(start)
         return relative.mean(axis=1), (relative * self._reach).mean(axis=1)
 
     def cosine(self, move: np.ndarray, previous: np.ndarray) -> np.ndarray:
@@ -88,7 +98,9 @@ def _strides(shape: tuple[int, ...]) -> tuple[slice, ...]:
         axis = kept.index(max(kept))
         strides[axis] = int(strides[axis] * 1.2 + 1) | 1
         kept[axis] = math.ceil(shape[axis] / strides[axis])
-    return tuple(slice(s // 2 if s < n else n // 2, n, s) for n, s in zip(shape, strides, strict=True))
+    return tuple(
+        slice(s // 2 if s < n else n // 2, n, s) for n, s in zip(shape, strides, strict=True)
+    )
 
 
 def random_walk(steps: np.ndarray, momentum: np.ndarray) -> np.ndarray:

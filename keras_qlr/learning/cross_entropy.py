@@ -50,7 +50,9 @@ class CrossEntropy:
     @property
     def stalled(self) -> bool:
         thresholds = self.thresholds
-        return bool(thresholds) and len(thresholds) - 1 - int(np.argmin(thresholds)) >= self.patience
+        return (
+            bool(thresholds) and len(thresholds) - 1 - int(np.argmin(thresholds)) >= self.patience
+        )
 
     def ask(self, candidates: int, rng: np.random.Generator) -> Sample:
         choices = [rng.choice(len(q), candidates, p=q) for q in self.choices]
@@ -59,7 +61,9 @@ class CrossEntropy:
             np.array(choices, int).reshape(len(choices), candidates).T,
         )
 
-    def tell(self, sample: Sample, scores: np.ndarray, used: np.ndarray | None = None) -> np.ndarray:
+    def tell(
+        self, sample: Sample, scores: np.ndarray, used: np.ndarray | None = None
+    ) -> np.ndarray:
         """Learn from a sample's scores, of which NaN ranks last. Returns the elite, best first.
 
         `used` marks the entries of `sample.choices` that had an effect; the others are not counted.

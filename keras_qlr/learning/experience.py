@@ -7,12 +7,14 @@ import numpy as np
 
 from keras_qlr.control.actions import ACTIONS
 from keras_qlr.control.policies import Policy, Team
+from keras_qlr.control.signals import SIGNALS
 from keras_qlr.learning.q_learning import Transitions, action_values
 from keras_qlr.learning.runs import Runs
 
 __all__ = ["Advantages", "Explorer", "advantages"]
 
-_EXPLORATIONS_A_RUN = 3
+_EXPLORATIONS_A_RUN = 3.5
+_PROGRESS = list(SIGNALS).index("progress")
 _WEIGHTS = np.array([2, 1, 2, 2, 2, 2, 1, 0.7, 1.3])  # By action: the drastic ones less often.
 
 
@@ -26,7 +28,8 @@ class Explorer(Team):
 
     def choose(self, signals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         states, greedy = super().choose(signals)
-        explores = self._rng.random(len(greedy)) < self._epsilon
+        # Early decisions matter most, and their results are the noisiest.
+        explores = self._rng.random(len(greedy)) < self._epsilon * (1.4 - signals[:, _PROGRESS])
         explores[0] = False
         # The largest of log weight + Gumbel noise is a draw in proportion to the weights.
         keys = np.log(_WEIGHTS) + self._rng.gumbel(size=(len(greedy), len(ACTIONS)))

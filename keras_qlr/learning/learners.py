@@ -88,5 +88,3 @@ class RuleLearner:
         optimiser = self.search.optimiser
         optimiser.bits = state["bits"]
         optimiser.choices = [state[f"odds{i}"] for i in range(len(optimiser.choices))]
-
-

@@ -23,7 +23,7 @@ LOSS_ONLY_START = RulePolicy(
         Rule({"val_excess": (0.2, None)}, "undo and x0.5"),
         Rule({"val_excess": (0.02, None)}, "x0.6"),
         Rule({"loss_left": (1.2, None)}, "undo and x0.1"),
-        Rule({"loss_left": (0.7, None), "loss_change": (-0.05, 0.05), "steps": (None, 48)}, "x3"),
+        Rule({"loss_left": (0.6, None), "progress": (None, 0.3), "gain": (None, 100)}, "x3"),
     ],
     opening=None,
 )

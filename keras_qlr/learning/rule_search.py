@@ -31,7 +31,9 @@ class RuleSearch:
     ones can take priority over them.
     """
 
-    def __init__(self, pool: Sequence[Rule], start: RulePolicy, elite_fraction: float = 0.1) -> None:
+    def __init__(
+        self, pool: Sequence[Rule], start: RulePolicy, elite_fraction: float = 0.1
+    ) -> None:
         self.pool = [*pool, *(rule for rule in start.rules if rule not in pool)]
         self._opening = start.opening
         filled = np.full(_SLOTS, 0.3 if start.rules else 0.5)
@@ -73,7 +75,9 @@ def prune(
     """Drop the rules that never fire or do not help. `score` rates policies on the same runs."""
 
     def without(dropped: Sequence[int] | np.ndarray) -> RulePolicy:
-        return RulePolicy([r for i, r in enumerate(policy.rules) if i not in dropped], policy.opening)
+        return RulePolicy(
+            [r for i, r in enumerate(policy.rules) if i not in dropped], policy.opening
+        )
 
     count = len(policy.rules)
     if not count:

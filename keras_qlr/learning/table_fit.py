@@ -17,7 +17,12 @@ _LOG_FACTORS = np.log(FACTORS)
 # A state's action values are a weighted sum of these: a parabola in the log of the factor, with its
 # own curvature on each side, and a term for undoing. Every action's sample thus informs the others.
 _SHAPES = np.column_stack(
-    [_LOG_FACTORS, np.maximum(_LOG_FACTORS, 0) ** 2 / 2, np.minimum(_LOG_FACTORS, 0) ** 2 / 2, UNDOES]
+    [
+        _LOG_FACTORS,
+        np.maximum(_LOG_FACTORS, 0) ** 2 / 2,
+        np.minimum(_LOG_FACTORS, 0) ** 2 / 2,
+        UNDOES,
+    ]
 )
 # A small charge on acting. Without it the rate drifts wherever the actions are all alike.
 _CHARGES = 0.001 * (np.abs(_LOG_FACTORS) + _LOG_FACTORS**2 / 2 + UNDOES)
@@ -103,7 +108,9 @@ def _leaf_conditions(
     edge = float(SIGNALS[name].edges[int(nodes.threshold[node])])
     low, high = when.get(name, (None, None))
     yield from _leaf_conditions(tree, names, nodes.children_left[node], {**when, name: (low, edge)})
-    yield from _leaf_conditions(tree, names, nodes.children_right[node], {**when, name: (edge, high)})
+    yield from _leaf_conditions(
+        tree, names, nodes.children_right[node], {**when, name: (edge, high)}
+    )
 
 
 def _values_of(policy: Policy, signals: np.ndarray) -> np.ndarray:

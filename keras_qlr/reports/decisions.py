@@ -42,7 +42,9 @@ def record_decision(
         **dict.fromkeys(SIGNALS),
     }
     if cause == Cause.POLICY:
-        assert verdict.signals is not None and verdict.state is not None and verdict.action is not None
+        assert (
+            verdict.signals is not None and verdict.state is not None and verdict.action is not None
+        )
         decision |= {"state": int(verdict.state[0]), "action": ACTIONS[verdict.action[0]]}
         decision |= zip(SIGNALS, verdict.signals[0].tolist(), strict=True)
     return decision
@@ -57,7 +59,9 @@ def explain_decision(decision: Decision, policy: Policy) -> str | None:
     changes = ["went back to the last good weights"] * decision["undone"]
     if decision["factor"] != 1:
         verb = "raised" if decision["factor"] > 1 else "cut"
-        changes.append(f"{verb} the learning rate x{decision['factor']:.2g}, to {decision['rate']:.2g}")
+        changes.append(
+            f"{verb} the learning rate x{decision['factor']:.2g}, to {decision['rate']:.2g}"
+        )
     if not changes:
         return None
     if decision["cause"] != "policy":
@@ -71,4 +75,5 @@ def explain_decision(decision: Decision, policy: Policy) -> str | None:
         if policy.reads_weights:
             seen.append(f"weights moved {decision['moved']:.1%}")
         reason = f"{', '.join(seen)} (state {decision['state']})"
-    return f"Epoch {decision['epoch'] + 1}, step {decision['step']}: {' and '.join(changes)}: {reason}."
+    when = f"Epoch {decision['epoch'] + 1}, step {decision['step']}"
+    return f"{when}: {' and '.join(changes)}: {reason}."

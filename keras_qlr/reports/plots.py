@@ -1,4 +1,4 @@
-"""Pictures of runs, searches and policies. Each takes Matplotlib axes, or makes them, and returns them."""
+"""Pictures of runs, searches and policies. Each takes or makes Matplotlib axes, and returns them."""
 
 import textwrap
 from collections.abc import Sequence
@@ -20,7 +20,14 @@ try:
 except ImportError as error:
     raise ImportError("Plots need Matplotlib: install keras_qlr's `plot` extra.") from error
 
-__all__ = ["check_picture_path", "plot_decisions", "plot_learning", "plot_policy", "plot_search", "save"]
+__all__ = [
+    "check_picture_path",
+    "plot_decisions",
+    "plot_learning",
+    "plot_policy",
+    "plot_search",
+    "save",
+]
 
 _COLOURS = {"undo": "#882255", "cut": "#0077bb", "keep": "#bbbbbb", "raise": "#ee7733"}
 
@@ -57,11 +64,18 @@ def plot_decisions(decisions: Sequence[Decision], axes: Any = None) -> Any:
     for key, label in (("loss", "training"), ("monitored", "validation")):
         known = np.isfinite(column[key])
         if known.any():
-            upper.plot(steps[known], column[key][known], label=label, color="k" if key == "loss" else "#009988")
+            upper.plot(
+                steps[known],
+                column[key][known],
+                label=label,
+                color="k" if key == "loss" else "#009988",
+            )
     lowest, highest = upper.dataLim.intervaly
     upper.set(ylabel="loss", yscale="log" if 0 < 10 * lowest < highest else "linear")
     upper.legend()
-    lower.step([0, *steps], [column["rate_before"][0], *column["rate"]], where="post", color="k", lw=1)
+    lower.step(
+        [0, *steps], [column["rate_before"][0], *column["rate"]], where="post", color="k", lw=1
+    )
     undone = column["undone"] > 0
     marks = {
         "raise": ("^", ~undone & (column["factor"] > 1)),
@@ -69,7 +83,14 @@ def plot_decisions(decisions: Sequence[Decision], axes: Any = None) -> Any:
         "undo": ("X", undone),
     }
     for kind, (marker, where) in marks.items():
-        lower.scatter(steps[where], column["rate"][where], marker=marker, color=_COLOURS[kind], label=kind, zorder=3)
+        lower.scatter(
+            steps[where],
+            column["rate"][where],
+            marker=marker,
+            color=_COLOURS[kind],
+            label=kind,
+            zorder=3,
+        )
     lower.set(xlabel="step", ylabel="learning rate", yscale="log")
     lower.legend()
     return axes
@@ -106,7 +127,9 @@ def plot_learning(policy: Policy, axes: Any = None) -> Any:
         raise ValueError("This policy's provenance holds no learning curve.")
     axes = _axes(axes, 1, (7, 4))
     for key, label in (("newest", "that round's policy"), ("best", "best so far")):
-        axes.plot(range(1, len(curve) + 1), [point[key] for point in curve], marker="o", label=label)
+        axes.plot(
+            range(1, len(curve) + 1), [point[key] for point in curve], marker="o", label=label
+        )
     axes.axhline(1, color=_COLOURS["keep"], label="starting policy")
     axes.set(xlabel="round", ylabel="validation loss ratio")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -23,7 +23,7 @@ class Branch(NamedTuple):
 
 
 def summarise(table: TablePolicy) -> tuple[list[Branch], float]:
-    """A shallow tree over the visited states, and the share of visits whose kind of action it names.
+    """A shallow tree over the states, and the share of visits whose kind of action it names.
 
     The tree only splits where no state straddles the edge, so its branches are exact unions of
     states and the share needs no sample of signals.
@@ -37,7 +37,7 @@ def summarise(table: TablePolicy) -> tuple[list[Branch], float]:
         return float(total.sum() - (total**2).sum() / max(total.sum(), 1e-12))
 
     def cuts(when: Condition, rows: np.ndarray) -> list[list[tuple[Condition, np.ndarray]]]:
-        found = []
+        found: list[list[tuple[Condition, np.ndarray]]] = []
         for column, name in enumerate(SIGNALS):
             edges = high[rows, column]
             for edge in np.unique(edges[np.isfinite(edges)]).tolist():
@@ -45,7 +45,10 @@ def summarise(table: TablePolicy) -> tuple[list[Branch], float]:
                 if not below.all() and (low[rows[~below], column] >= edge).all():
                     least, most = when.get(name, (None, None))
                     found.append(
-                        [({**when, name: (least, edge)}, rows[below]), ({**when, name: (edge, most)}, rows[~below])]
+                        [
+                            ({**when, name: (least, edge)}, rows[below]),
+                            ({**when, name: (edge, most)}, rows[~below]),
+                        ]
                     )
         return found
 
@@ -54,7 +57,9 @@ def summarise(table: TablePolicy) -> tuple[list[Branch], float]:
         options = [(i, pair) for i, leaf in enumerate(leaves) for pair in cuts(*leaf)]
         if not options:
             break
-        i, pair = max(options, key=lambda o: impurity(leaves[o[0]][1]) - sum(impurity(r) for _, r in o[1]))
+        i, pair = max(
+            options, key=lambda o: impurity(leaves[o[0]][1]) - sum(impurity(r) for _, r in o[1])
+        )
         leaves[i : i + 1] = pair
     totals = [(when, counts[rows].sum(axis=0)) for when, rows in leaves]
     branches = [Branch(when, t.sum(), t / t.sum()) for when, t in totals if t.sum()]
@@ -101,7 +106,9 @@ def _origin(policy: Policy) -> list[str]:
     lines = [f"{label}: {made[key]}" for key, label in labels.items() if made.get(key) is not None]
     if isinstance(ratios := made.get("test_loss_ratios"), dict):
         scores = ", ".join(f"{name} {ratio}" for name, ratio in ratios.items())
-        lines.append(f"Loss ratio to a tuned run on {made.get('test_tasks')} held-out tasks: {scores}")
+        lines.append(
+            f"Loss ratio to a tuned run on {made.get('test_tasks')} held-out tasks: {scores}"
+        )
     # Text from a file must not reach the terminal as control codes.
     printable = ["".join(c if c.isprintable() else " " for c in line[:400]) for line in lines]
     return printable or ["The file does not say how it was made."]

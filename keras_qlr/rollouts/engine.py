@@ -77,7 +77,9 @@ class Engine:
         return values
 
 
-def working_engine(model: keras.Model, rows: Rows, batch_size: int, size: int) -> tuple[Engine, int]:
+def working_engine(
+    model: keras.Model, rows: Rows, batch_size: int, size: int
+) -> tuple[Engine, int]:
     """A compiled engine and its population size or, with a warning, plain runs two at a time."""
     engine, reason = Engine(model), f"the {keras.backend.backend()} backend has no engine"
     if keras.backend.backend() in COMPILING:
@@ -85,7 +87,9 @@ def working_engine(model: keras.Model, rows: Rows, batch_size: int, size: int) -
             batch = np.resize(np.arange(count_rows(rows)), (1, batch_size))
             Population(engine, engine.initial, size).train(rows, batch, np.zeros(size))
             return engine, size
-        except Exception as error:  # Tracing and XLA fail in many ways; plain runs raise real faults.
+        except (
+            Exception
+        ) as error:  # Tracing and XLA fail in many ways; plain runs raise real faults.
             reason = f"the model does not compile ({type(error).__name__})"
     warnings.warn(f"keras_qlr: using slower plain runs: {reason}.", RuntimeWarning, stacklevel=2)
     for variable, value in zip(engine.variables, engine.initial, strict=True):
@@ -160,4 +164,7 @@ def _chunks(rows: Rows, index: np.ndarray, most: int) -> Any:
     steps = int(np.clip(_CHUNK_BYTES // (row_bytes * index.shape[1]), 1, most))
     for start in range(0, len(index), steps):
         chunk = index[start : start + steps]
-        yield take_rows(rows, np.resize(chunk, (steps, index.shape[1]))), np.array(len(chunk), "int32")
+        yield (
+            take_rows(rows, np.resize(chunk, (steps, index.shape[1]))),
+            np.array(len(chunk), "int32"),
+        )

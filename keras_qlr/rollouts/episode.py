@@ -93,7 +93,9 @@ class Episode:
                 now = test()
             saved = np.where(verdict.save, now, saved)
             if ends.any():
-                last, best = log_loss(np.array([np.where(verdict.undo, saved, now), saved]), self.guess_loss)
+                last, best = log_loss(
+                    np.array([np.where(verdict.undo, saved, now), saved]), self.guess_loss
+                )
                 # Half of those who stop early also restore the best weights.
                 final = np.where(ends, (last + best) / 2 if task.patience else last, final)
                 running &= ~ends

@@ -16,9 +16,9 @@ from keras_qlr.rollouts.engine import Engine, population_size, working_engine
 from keras_qlr.rollouts.episode import Episode
 from keras_qlr.tasks.task import Split, TaskSource
 
-__all__ = ["POPULATION", "Job", "explore", "score", "score_with_baselines"]
+__all__ = ["Job", "explore", "score", "score_with_baselines"]
 
-POPULATION = 8  # Runs on one task share its quirks, so more tasks beat larger populations.
+_SMALL_POPULATION = 8  # Enough to score a contest's policies.
 _TUNING_GRID = np.geomspace(1e-3, 1e4, 15)  # Half decades around the model's rate.
 _MOST_ENGINES = 64
 _ENGINES: dict[keras.Model, tuple[Engine, int]] = {}
@@ -33,7 +33,7 @@ class Job(NamedTuple):
 
 
 def explore(job: Job, policy: Policy) -> Runs:
-    with _episode(job) as episode:
+    with _episode(job, large=True) as episode:
         task = episode.task
         epochs = 3 * task.patience if task.patience else task.epochs
         decisions = _count_decisions(Clock(task.epochs, task.epoch_steps), epochs)
@@ -41,7 +41,7 @@ def explore(job: Job, policy: Policy) -> Runs:
 
 
 def score(job: Job, policies: Sequence[Policy]) -> np.ndarray:
-    with _episode(job) as episode:
+    with _episode(job, large=len(policies) > 2 * _SMALL_POPULATION) as episode:
         return episode.scores(policies)
 
 
@@ -53,16 +53,16 @@ def score_with_baselines(job: Job, policies: Sequence[Policy]) -> np.ndarray:
 
 
 @contextmanager
-def _episode(job: Job) -> Iterator[Episode]:
+def _episode(job: Job, large: bool = False) -> Iterator[Episode]:
     with _LOCK:
         task = job.source.task(job.split, job.seed, job.number)
         if task.model not in _ENGINES:
             if len(_ENGINES) >= _MOST_ENGINES:
                 del _ENGINES[next(iter(_ENGINES))]
-            size = max(population_size(task.model, task.batch_size, POPULATION), 2)
+            size = max(population_size(task.model, task.batch_size, job.source.population), 2)
             _ENGINES[task.model] = working_engine(task.model, task.train, task.batch_size, size)
         engine, size = _ENGINES[task.model]
-        yield Episode(engine, task, size)
+        yield Episode(engine, task, size if large else min(size, _SMALL_POPULATION))
 
 
 def _count_decisions(clock: Clock, epochs: int) -> int:

@@ -51,16 +51,20 @@ class ModelSearch:
             finalists = self._evolve(rng, report)
             scores = self._scores(finalists, _FINAL_TASKS, share=0.25)
             self.rules = finalists[scores.mean(axis=0).argmin()]
-            self.rules = prune(self.rules, lambda p: self._scores(p, _FINAL_TASKS, 0.2).mean(axis=0))
+            self.rules = prune(
+                self.rules, lambda p: self._scores(p, _FINAL_TASKS, 0.2).mean(axis=0)
+            )
             self._confirm(self._scores([self.incumbent, self.rules], _CONFIRMING_TASKS, share=1))
 
-    def _evolve(self, rng: np.random.Generator, report: Callable[[Generation], None]) -> list[RulePolicy]:
+    def _evolve(
+        self, rng: np.random.Generator, report: Callable[[Generation], None]
+    ) -> list[RulePolicy]:
         search = self.search
         self._scores([self.incumbent], 1)  # Compiles, and shows that the time allows a run at all.
         began = time.monotonic()
         self._scores([self.incumbent], 1)
         seconds = (self._deadline - time.monotonic()) * _SEARCH_SHARE
-        # A slow model gets fewer tasks a generation, then fewer candidates, to keep six generations.
+        # A slow model gets fewer tasks, then fewer candidates, to keep six generations.
         runs = self._size * seconds / (time.monotonic() - began) / 6
         tasks = int(np.clip(runs / _CANDIDATES, 1, _TASKS_A_GENERATION))
         candidates = math.ceil(np.clip(runs, 16, _CANDIDATES) / self._size) * self._size
@@ -81,9 +85,9 @@ class ModelSearch:
         return [search.likeliest(), *finalists][: max(self._size, 4)]
 
     def _scores(self, policies: Sequence[Policy], tasks: int, share: float = 1) -> np.ndarray:
-        """Log losses on new tasks, shape (tasks, policies): fewer if `share` of the time runs out."""
+        """Log losses on new tasks, shape (tasks, policies), within `share` of the time left."""
         end = time.monotonic() + share * (self._deadline - time.monotonic())
-        scores = []
+        scores: list[np.ndarray] = []
         try:
             while len(scores) < tasks and not (scores and time.monotonic() > end):
                 episode = Episode(self._engine, next(self._tasks), self._size, self._deadline)
@@ -95,7 +99,7 @@ class ModelSearch:
         return np.array(scores)
 
     def _confirm(self, scores: np.ndarray) -> None:
-        """Let `rules` win if paired scores put it ahead of the incumbent by more than their noise."""
+        """Let `rules` win if paired scores put it ahead of the incumbent beyond their noise."""
         assert self.rules is not None
         gaps = scores[:, 1] - scores[:, 0]
         self.ratio = float(np.exp(gaps.mean()))

@@ -29,6 +29,7 @@ def learn_policy(
     seed: int = 0,
     epochs: int | None = None,
     batch_size: int = 32,
+    only_if_better: bool = True,
     out: str | PathLike[str] | None = None,
     executor: Executor | None = None,
     verbose: int = 1,
@@ -44,6 +45,7 @@ def learn_policy(
         method: "q" for a Q-table, or "ce" for rules.
         rounds, minutes: when to stop; two minutes if neither is given.
         epochs: the length of the runs to learn for; by default 5 to 60 epochs.
+        only_if_better: False returns the learned policy whatever it scored.
         out: where to save the policy. With it, an interrupted call resumes.
         executor: runs the jobs, for which `build_model` must be picklable. Start local processes
             with "spawn".
@@ -52,4 +54,5 @@ def learn_policy(
     dataset = make_dataset("data", x, y, "regression" if build_model else None)
     source = OwnTasks([dataset], build_model, epochs, batch_size)
     console = Console(highlight=False, markup=False, soft_wrap=True, quiet=not verbose)
-    return Session(source, settings, True, Path(out) if out else None, executor, console).run()
+    path = Path(out) if out else None
+    return Session(source, settings, True, path, executor, console, only_if_better).run()

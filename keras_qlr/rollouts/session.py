@@ -41,8 +41,8 @@ class Session:
     """Learns a policy on `source`'s tasks.
 
     With `out`, each round leaves the best policy so far there and a checkpoint beside it, from
-    which the same job resumes. With `from_shipped`, learning starts from a shipped policy, and
-    that policy is the result unless the new one beats it on the test tasks.
+    which the same job resumes. With `from_shipped`, learning starts from a shipped policy which,
+    with `only_if_better`, is the result unless the new one beats it on the test tasks.
     """
 
     source: TaskSource
@@ -50,7 +50,10 @@ class Session:
     from_shipped: bool = False
     out: Path | None = None
     executor: Executor | None = None
-    console: Console = field(default_factory=lambda: Console(highlight=False, markup=False, soft_wrap=True))
+    console: Console = field(
+        default_factory=lambda: Console(highlight=False, markup=False, soft_wrap=True)
+    )
+    only_if_better: bool = True
     command: str | None = None
 
     def run(self) -> Policy:
@@ -71,7 +74,9 @@ class Session:
             self._deadline = self._time_at(0.7)
             if self._curve and time.monotonic() > self._time_at(0.6):
                 break
-            proposals = learner.round(self, np.random.default_rng([settings.seed, len(self._curve)]))
+            proposals = learner.round(
+                self, np.random.default_rng([settings.seed, len(self._curve)])
+            )
             contest.enter(proposals)
             self._deadline = self._time_at(0.8)
             contest.record(self._scores("validation", contest.policies))
@@ -131,26 +136,31 @@ class Session:
 
     def _test(self, policy: Policy, start: Policy) -> Policy:
         """Score the result on tasks that neither learning nor choosing saw, and report."""
-        rivals = {"learned policy": policy, "starting policy": start}
-        if "default" in shipped_names():
+        rivals = {
+            "learned policy": policy,
+            "shipped policy" if self.from_shipped else "starting rules": start,
+        }
+        if "default" in shipped_names() and load_policy("default") != start:
             rivals["shipped default"] = load_policy("default")
         self._deadline = self._time_at(1)
         function = partial(jobs.score_with_baselines, policies=list(rivals.values()))
         scores = np.array(self._map(function, "test", "test"))
         ratios = dict(zip([*rivals, "constant rate"], np.exp(scores.mean(axis=0)), strict=True))
-        self.console.print(
-            f"Loss ratio to tuned warm-up + cosine on {len(scores)} held-out tasks (lower is better):"
-        )
+        self.console.print(f"Loss ratio to tuned warm-up + cosine on {len(scores)} held-out tasks:")
         for name, ratio in ratios.items():
             self.console.print(f"  {name:16} {ratio:.3f}")
+        ratios.pop("shipped default", None)  # The file must not depend on what was installed.
         details: dict[str, Any] = {
             "test_tasks": len(scores),
             "test_loss_ratios": {name: round(float(ratio), 4) for name, ratio in ratios.items()},
         }
         gains = scores[:, 1] - scores[:, 0]
-        if self.from_shipped and gains.mean() <= gains.std(ddof=1) / math.sqrt(len(gains)):
+        unclear = gains.mean() <= gains.std(ddof=1) / math.sqrt(len(gains))
+        if self.from_shipped and self.only_if_better and unclear:
             policy = start
-            details["note"] = "Learning gave no clear gain, so this is the shipped policy unchanged."
+            details["note"] = (
+                "Learning gave no clear gain, so this is the shipped policy unchanged."
+            )
             self.console.print(details["note"])
         return self._with_provenance(policy, details)
 
@@ -182,7 +192,9 @@ class Session:
         header = {"job": self._identity(), "curve": self._curve, "seconds": seconds}
         behind = self.from_shipped and contest.ratio(contest.best) >= 1
         best = contest.policies[0] if behind else contest.best
-        self._with_provenance(best, {"note": "The best so far of an unfinished job."}).save(self.out)
+        self._with_provenance(best, {"note": "The best so far of an unfinished job."}).save(
+            self.out
+        )
         write_checkpoint(self._checkpoint_path, header, learner.state() | contest.state())
 
     def _resume(self, learner: Learner, contest: Contest) -> None:
@@ -194,7 +206,7 @@ class Session:
         header, arrays = read_checkpoint(self._checkpoint_path)
         if header.get("job") != self._identity():
             raise ValueError(
-                f"{self._checkpoint_path} belongs to an unfinished job with other data or settings; "
+                f"{self._checkpoint_path} is from an unfinished job with other data or settings; "
                 "repeat that job, delete the file, or write to another path"
             )
         learner.restore(arrays)

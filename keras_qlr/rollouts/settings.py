@@ -10,7 +10,7 @@ DEFAULT_MINUTES = 2.0
 
 @dataclass
 class Settings:
-    """Learning ends at `rounds` or `minutes`, whichever comes first; two minutes if neither is set."""
+    """Learning ends at `rounds` or `minutes`, whichever is first; with neither, in two minutes."""
 
     method: str = "q"
     rounds: int | None = None

@@ -63,7 +63,9 @@ def in_order(
     deadline: float = math.inf,
 ) -> Iterator[Result]:
     """Yield results in the order of their jobs. Past the deadline, stop once there are a few."""
-    results = map(function, jobs) if executor is None else _submitted(executor, function, iter(jobs))
+    results = (
+        map(function, jobs) if executor is None else _submitted(executor, function, iter(jobs))
+    )
     for count, result in enumerate(results, 1):
         yield result
         if count >= _FEWEST_RESULTS and time.monotonic() > deadline:
@@ -74,7 +76,9 @@ def _submitted(
     executor: Executor, function: Callable[[Any], Result], jobs: Iterator[Any]
 ) -> Iterator[Result]:
     """As `Executor.map`, but without holding every job's arguments in the queue at once."""
-    pending = deque(executor.submit(function, job) for job in itertools.islice(jobs, _JOBS_IN_FLIGHT))
+    pending = deque(
+        executor.submit(function, job) for job in itertools.islice(jobs, _JOBS_IN_FLIGHT)
+    )
     try:
         while pending:
             pending.extend(executor.submit(function, job) for job in itertools.islice(jobs, 1))

@@ -20,7 +20,15 @@ Data = tuple[np.ndarray, np.ndarray]
 
 # By (head, held out). "teacher" is a random network's output, of which there is no end.
 _TABLES = {
-    ("classes", False): ("satellite", "yeast", "digits", "page-blocks", "vowel", "teacher", "teacher"),
+    ("classes", False): (
+        "satellite",
+        "yeast",
+        "digits",
+        "page-blocks",
+        "vowel",
+        "teacher",
+        "teacher",
+    ),
     ("classes", True): ("segment", "vehicle", "teacher"),
     ("binary", False): (
         *("satellite", "yeast", "digits", "contraceptive", "vowel", "wine-quality"),
@@ -49,9 +57,15 @@ def draw_data(net: Network, rows: int, held_out: bool, rng: np.random.Generator)
     if net.head == "binary":
         levels = np.unique(y)
         positive = rng.permutation(levels)[: max(len(levels) // 2, 1)]
-        y = np.isin(y, positive) if len(levels) <= 11 else y > np.quantile(y, rng.uniform(0.5, 0.85))
+        y = (
+            np.isin(y, positive)
+            if len(levels) <= 11
+            else y > np.quantile(y, rng.uniform(0.5, 0.85))
+        )
     if net.head in ("classes", "tokens"):
-        return x, y.astype("int32") % (net.classes if net.head == "classes" else VOCABULARY[net.family])
+        return x, y.astype("int32") % (
+            net.classes if net.head == "classes" else VOCABULARY[net.family]
+        )
     return x, y.astype("float32")[:, None]
 
 

@@ -70,6 +70,7 @@ class Mix:
     """Tasks on the first `networks` networks, in turn. Only the learn split sees learning data."""
 
     networks: int = len(NETWORKS)
+    population: int = 8  # Runs on one task share its quirks, so more tasks beat more runs.
 
     def __str__(self) -> str:
         return "the built-in mix"

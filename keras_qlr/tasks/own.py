@@ -1,12 +1,9 @@
 """Tasks from a user's data and model."""
 
 import hashlib
-import io
-import math
 import tempfile
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,14 +13,19 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from keras_qlr.optimizers import rate_variables, traits_of
+from keras_qlr.optimizers import rate_variables
 from keras_qlr.tasks.networks import Network, build_network
 from keras_qlr.tasks.tables import Dataset
 from keras_qlr.tasks.task import Rows, Split, Task, guess_loss, log_uniform, take_rows, task_rng
 
 __all__ = ["OwnTasks", "build_for", "model_loader"]
 
-_MLPS = (("adam", 16, 1, ""), ("momentum", 32, 2, ""), ("adam", 64, 2, ""), ("rmsprop", 48, 1, "dropout"))
+_MLPS = (
+    ("adam", 16, 1, ""),
+    ("momentum", 32, 2, ""),
+    ("adam", 64, 2, ""),
+    ("rmsprop", 48, 1, "dropout"),
+)
 _MOST_SCORED_ROWS = 2048
 _MOST_STEPS = 5000  # In a run whose length the user has not set.
 _MODELS: dict[str, keras.Model] = {}  # The latest job's model in this process.
@@ -49,15 +51,24 @@ class OwnTasks:
         for name, value in (("epochs", epochs), ("batch_size", batch_size)):
             if value is not None and value < 1:
                 raise ValueError(f"{name} must be at least 1, got {value}")
-        self.datasets, self.build, self.epochs, self.batch_size = datasets, build, epochs, batch_size
+        self.datasets, self.build, self.epochs, self.batch_size = (
+            datasets,
+            build,
+            epochs,
+            batch_size,
+        )
         self.cycle = len(datasets) * (1 if build else len(_MLPS))
         self._key = uuid.uuid4().hex
+        small = not build or self._model().count_params() < 20_000
+        self.population = 48 if small else 8
         data = ", ".join(f"{dataset} [{dataset.digest()}]" for dataset in datasets)
         model = f"model {_describe(self._model())}" if build else "a spread of MLPs"
         self._name = f"{data}; {model}; epochs {epochs or 'varied'}; batches of {batch_size}"
         for index, dataset in enumerate(datasets):
             if not build and dataset.y.ndim > 1:
-                raise ValueError(f"{dataset.name}: a target of several columns needs your own model")
+                raise ValueError(
+                    f"{dataset.name}: a target of several columns needs your own model"
+                )
             if build:
                 task = self.task("learn", 0, index)
                 build_for(task.model, take_rows(task.train, np.arange(2)))
@@ -124,7 +135,9 @@ class OwnTasks:
             keras.utils.set_random_seed(0)
             model = self.build()
             if not isinstance(model, keras.Model) or not model.compiled:
-                raise ValueError("the model must be a compiled Keras model, with an optimizer and a loss")
+                raise ValueError(
+                    "the model must be a compiled Keras model, with an optimizer and a loss"
+                )
             rate_variables(model)
             if not model.built:
                 model(self.datasets[0].x[:1])
@@ -140,7 +153,9 @@ def build_for(model: keras.Model, batch: Rows) -> None:
     except Exception as error:  # Each backend has its own kinds.
         shapes = keras.tree.map_structure(np.shape, batch[:2])
         cause = next((line for line in reversed(str(error).splitlines()[:4]) if line.strip()), "")
-        raise ValueError(f"the model does not take inputs and targets of shapes {shapes}: {cause}") from error
+        raise ValueError(
+            f"the model does not take inputs and targets of shapes {shapes}: {cause}"
+        ) from error
     model.reset_metrics()
 
 
@@ -165,7 +180,9 @@ def _describe(model: keras.Model) -> str:
 def model_loader(path: Path) -> Callable[[], keras.Model]:
     """A picklable function that loads a .keras file, on machines that cannot see it too."""
     if path.suffix != ".keras":
-        raise ValueError(f"{path}: the model must be a .keras file, which loads without running code")
+        raise ValueError(
+            f"{path}: the model must be a .keras file, which loads without running code"
+        )
     return partial(_load_model, path.name, path.read_bytes())
 
 

@@ -28,7 +28,9 @@ def as_rows(data: Any, name: str) -> tuple[Rows, int | None]:
     lengths = {len(part) for part in keras.tree.flatten(parts)}
     if len(lengths) != 1:
         raise ValueError(f"The arrays of {name} need equally many rows, got {sorted(lengths)}.")
-    if not all(np.isfinite(part).all() for part in keras.tree.flatten(parts) if part.dtype.kind == "f"):
+    if not all(
+        np.isfinite(part).all() for part in keras.tree.flatten(parts) if part.dtype.kind == "f"
+    ):
         raise ValueError(f"There are NaN or infinite values in {name}. Remove or impute them.")
     return tuple(parts), batch_size
 
@@ -50,7 +52,7 @@ def _read_batches(dataset: Any, name: str) -> list[Rows]:
         source = dataset.as_numpy_iterator()
     else:
         raise ValueError(
-            f"{name} must be arrays, a PyDataset or a finite tf.data.Dataset, because a search reads "
+            f"{name} must be arrays, a PyDataset or a finite tf.data.Dataset, as a search reads "
             "it many times. Pass a sample as arrays, or use CEPolicySearch() with no data."
         )
     batches, size = [], 0
@@ -96,4 +98,6 @@ def resplit_tasks(
             halves = np.array_split(rng.permutation(validated)[: 2 * _AMPLE_ROWS], 2)
             rows, (test, val) = train, (take_rows(validation, half) for half in halves)
         seed = int(rng.integers(2**31))
-        yield Task(model, rows, val, test, batch_size, epochs, 1, None, seed, validates=validated > 0)
+        yield Task(
+            model, rows, val, test, batch_size, epochs, 1, None, seed, validates=validated > 0
+        )

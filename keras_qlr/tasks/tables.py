@@ -37,7 +37,9 @@ class Dataset:
     x: np.ndarray  # NaN marks a missing value.
     y: np.ndarray  # Class numbers from 0, or values.
     classes: int  # 0 for regression.
-    levels: np.ndarray | None = None  # The numbers that the classes stand for, if they were numbers.
+    levels: np.ndarray | None = (
+        None  # The numbers that the classes stand for, if they were numbers.
+    )
 
     def __str__(self) -> str:
         job = f"classification into {self.classes} classes" if self.classes else "regression"
@@ -85,7 +87,9 @@ def make_dataset(name: str, x: Any, y: Any, task: str | None = None) -> Dataset:
     """Check arrays, and tell classification from regression unless `task` says which it is."""
     x, y = np.asarray(x), np.asarray(y)
     if x.ndim < 1 or y.ndim < 1 or len(x) != len(y):
-        raise ValueError(f"{name}: x has shape {x.shape} and y {y.shape}; they need equally many rows")
+        raise ValueError(
+            f"{name}: x has shape {x.shape} and y {y.shape}; they need equally many rows"
+        )
     if not MIN_ROWS <= len(x) <= MAX_ROWS:
         raise ValueError(f"{name}: has {len(x)} rows; learning needs {MIN_ROWS} to {MAX_ROWS:,}")
     if x.dtype.kind not in "biuf":
@@ -103,7 +107,9 @@ def make_dataset(name: str, x: Any, y: Any, task: str | None = None) -> Dataset:
         task = "classification" if discrete and y.ndim == 1 else "regression"
     if task == "regression":
         if text:
-            raise ValueError(f"{name}: regression needs numbers, and the target has {str(levels[0])!r}")
+            raise ValueError(
+                f"{name}: regression needs numbers, and the target has {str(levels[0])!r}"
+            )
         return Dataset(name, x, y.astype("float32"), 0)
     if len(levels) > min(len(y) // 2, 10_000):
         raise ValueError(f"{name}: the target has {len(levels)} classes in {len(y)} rows, too many")
@@ -137,7 +143,8 @@ def _find_header(text: str, target: str | None) -> tuple[int, str]:
         (number, delimiter, cells)
         for delimiter in ",;\t|"
         for number, line in enumerate(lines)
-        if len(cells := [c for c in next(csv.reader([line], delimiter=delimiter), []) if c.strip()]) > 1
+        if len(cells := [c for c in next(csv.reader([line], delimiter=delimiter), []) if c.strip()])
+        > 1
     ]
     if not splits:
         raise ValueError("found no columns; separate them with commas, semicolons, tabs or bars")
@@ -147,11 +154,15 @@ def _find_header(text: str, target: str | None) -> tuple[int, str]:
     # Decimal commas split data lines too, but not the header, so the first wide line is the one.
     widths = Counter((delimiter, len(cells)) for _, delimiter, cells in splits)
     cells = max(splits, key=lambda s: (widths[s[1], len(s[2])], -s[0]))[2]
-    problem = f"no column is named {target!r}" if target else "name the column to predict with --target"
+    problem = (
+        f"no column is named {target!r}" if target else "name the column to predict with --target"
+    )
     raise ValueError(f"{problem}; the columns are {', '.join(cell.strip() for cell in cells)}")
 
 
-def _read_table(text: str, target: str | None, decimal: str | None) -> tuple[np.ndarray, np.ndarray]:
+def _read_table(
+    text: str, target: str | None, decimal: str | None
+) -> tuple[np.ndarray, np.ndarray]:
     if text.count("\n") > 2 * MAX_ROWS:
         raise ValueError(f"has over the limit of {MAX_ROWS:,} rows; use a sample of it")
     header, delimiter = _find_header(text, target)
@@ -178,7 +189,9 @@ def _read_table(text: str, target: str | None, decimal: str | None) -> tuple[np.
     if len(table) < MIN_ROWS:
         raise ValueError(f"has {len(table)} rows with a target; learning needs {MIN_ROWS}")
     if unlabelled.any():
-        print(f"Left out {unlabelled.sum()} rows without a target, from line {unlabelled.idxmax()}.")
+        print(
+            f"Left out {unlabelled.sum()} rows without a target, from line {unlabelled.idxmax()}."
+        )
 
     decimal = decimal or _decimal_mark(table, delimiter)
     columns = {i: _parse(table[i], names[i], decimal) for i in table}
@@ -227,7 +240,9 @@ def _parse(column: pd.Series, name: str, decimal: str) -> pd.Series:
     # A few numbers among labels, as in "2", "4", "more", are categories; many are a typo's sign.
     if numeric.sum() > max(5, len(cells) / 2):
         odd = cells[~numeric].iloc[0]
-        raise ValueError(f"line {(column == odd).idxmax()}: {odd!r} in column {name!r} is not a number")
+        raise ValueError(
+            f"line {(column == odd).idxmax()}: {odd!r} in column {name!r} is not a number"
+        )
     return column
 
 

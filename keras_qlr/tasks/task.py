@@ -9,7 +9,17 @@ import numpy as np
 
 from keras_qlr.control.controller import RATE_LIMITS
 
-__all__ = ["Rows", "Split", "Task", "TaskSource", "count_rows", "guess_loss", "log_uniform", "take_rows", "task_rng"]
+__all__ = [
+    "Rows",
+    "Split",
+    "Task",
+    "TaskSource",
+    "count_rows",
+    "guess_loss",
+    "log_uniform",
+    "take_rows",
+    "task_rng",
+]
 
 Rows = tuple[Any, ...]
 """(x, y) or (x, y, sample_weight); each part is an array or a nest of arrays."""
@@ -48,6 +58,11 @@ class TaskSource(Protocol):
     @property
     def cycle(self) -> int:
         """How many tasks in a row cover all its kinds. It sets the size of a round."""
+        ...
+
+    @property
+    def population(self) -> int:
+        """How many runs should explore each task."""
         ...
 
     def for_round(self, number: int) -> "TaskSource":

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+from keras_qlr import Rule, RulePolicy
+from keras_qlr.control.actions import ACTIONS, FACTORS, UNDOES
+from keras_qlr.control.policies import Team
+from keras_qlr.control.signals import SIGNALS
+from keras_qlr.learning.contest import Contest
+from keras_qlr.learning.experience import Advantages
+from keras_qlr.learning.q_learning import Transitions, action_values, lambda_returns
+from keras_qlr.learning.runs import log_loss
+from keras_qlr.learning.table_fit import fit_table
+
+
+@pytest.mark.parametrize(
+    ("trace_decay", "explored", "expected"),
+    [
+        (0, [0, 0, 0], [21, 32, 4]),
+        (1, [0, 0, 0], [7, 6, 4]),
+        (0.5, [0, 0, 0], [20.5, 19, 4]),
+        (1, [0, 0, 1], [33, 32, 4]),
+    ],
+)
+def test_returns_worked_by_hand(trace_decay, explored, expected):
+    steps = Transitions(None, np.array([1, 2, 4]), np.array(explored, bool), np.array([2, 1, 0]))
+    assert lambda_returns(steps, np.array([10, 20, 30]), trace_decay).tolist() == expected
+
+
+@pytest.mark.parametrize("trace_decay", [0, 0.9])
+def test_it_learns_the_optimal_values_of_a_small_mdp(trace_decay):
+    """In each of three states, take a sure prize and stop, or pay 1 to go on. The end pays 5."""
+    rewards = np.array([[1, -1], [2, -1], [0.5, 5]])
+    optimal = np.array([[1, 3], [2, 4], [0.5, 5]])
+    rng, values = np.random.default_rng(0), np.zeros((3, 2))
+    for _ in range(4):
+        rows = []
+        for _ in range(3000):
+            run = []
+            for state in range(3):
+                explores = rng.random() < 0.4
+                action = values[state].argmax() ^ explores
+                run.append((state, action, explores))
+                if action == 0:
+                    break
+            rows += [(*step, len(run) - 1 - i) for i, step in enumerate(run)]
+        state, action, explored, left = np.array(rows).T
+        reward = rewards[state, action] + rng.normal(0, 0.3, len(rows))
+        steps = Transitions(state[:, None], reward, explored > 0, left)
+        returns, _ = action_values(steps, trace_decay)
+        for pair in np.ndindex(3, 2):
+            values[pair] = returns[(state == pair[0]) & (action == pair[1])].mean()
+    np.testing.assert_allclose(values, optimal, atol=0.06)
+
+
+def test_a_table_recovers_the_best_actions_from_noisy_advantages():
+    rng, count, speed = np.random.default_rng(0), 8000, list(SIGNALS).index("speed")
+    signals = rng.random((count, len(SIGNALS)))
+    best = np.where(signals[:, speed] < 0.5, np.log(3), np.log(0.3))
+    action = rng.integers(1, len(ACTIONS), count)
+    advantage = 0.05 * (best**2 - (np.log(FACTORS[action]) - best) ** 2) - 0.1 * UNDOES[action]
+    samples = Advantages(
+        signals, action, np.zeros(count, int), advantage + rng.normal(0, 0.1, count)
+    )
+    chosen = Team([fit_table(samples, RulePolicy(()), list(SIGNALS))]).choose(signals)[1]
+    assert np.mean(np.isclose(np.log(FACTORS[chosen]), best) & ~UNDOES[chosen]) > 0.9
+
+
+def test_scores_are_logs_of_floored_and_capped_losses():
+    scores = log_loss(np.array([0.45, 0, 7, np.nan, -1, -2]), guess_loss=1)
+    assert np.exp(scores[:4]) == pytest.approx([0.5, 0.05, 1.25, 1.25])
+    assert scores[5] < scores[4] < scores[1]
+
+
+def test_a_lucky_start_does_not_win_the_contest():
+    start, lucky, sound = (RulePolicy([Rule({"steps": (n, None)}, "x3")]) for n in range(3))
+    contest = Contest(start)
+    contest.enter([lucky])
+    contest.record(np.array([[0, -5.0]]))
+    contest.enter([sound])
+    contest.record(np.array([[0, 0.1, -0.1]] * 4))
+    assert contest.best == sound
+    assert contest.ratio(sound) == pytest.approx(np.exp(-0.1))

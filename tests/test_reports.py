@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from matplotlib import pyplot
+
+from keras_qlr import CEPolicySearch, QLearningRateScheduler, RulePolicy, TablePolicy
+from keras_qlr.control.policy_file import shipped_names
+from keras_qlr.explain import main
+from keras_qlr.reports import summary
+
+from .helpers import Sabotage, fit, make_model
+
+
+@pytest.mark.parametrize("name", shipped_names())
+def test_every_shipped_policy_is_explained_in_a_screenful(name, tmp_path, capsys):
+    assert main([name, "--plot", str(tmp_path / "p.png")]) == 0
+    text = capsys.readouterr().out
+    assert len(text.splitlines()) <= 45
+    assert "held-out tasks" in text
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_summary_states_how_faithful_it_is(monkeypatch):
+    states = [{"speed": (None, 0.1)}, {"speed": (0.1, 1.0)}, {"speed": (1.0, None)}]
+    table = TablePolicy(states, np.eye(9)[[5, 0, 2]].tolist(), [60, 30, 10])
+    assert summary.summarise(table)[1] == pytest.approx(1)
+    monkeypatch.setattr(summary, "_BRANCHES", 2)
+    branches, fidelity = summary.summarise(table)
+    assert [branch.when for branch in branches] == [{"speed": (None, 0.1)}, {"speed": (0.1, None)}]
+    assert fidelity == pytest.approx(0.9)
+
+
+def test_text_from_a_file_stays_text():
+    assert "\x1b" not in summary.explain(RulePolicy((), provenance={"command": "\x1b[2J"}))
+
+
+def test_a_runs_plot_marks_its_decisions_on_the_given_axes():
+    callback, given = QLearningRateScheduler(), pyplot.subplots(2)[1]
+    with pytest.raises(ValueError, match="nothing to plot"):
+        callback.plot()
+    fit(make_model(), [callback, Sabotage(2, 0)], epochs=5)
+    assert callback.plot(given) is given
+    marks = {
+        points.get_label(): points.get_offsets()[:, 0].tolist() for points in given[1].collections
+    }
+    assert marks["undo"] == [d["step"] for d in callback.decisions if d["undone"]] != []
+    assert 1 in marks["raise"]
+
+
+def test_a_searchs_plot_shows_its_history():
+    search = CEPolicySearch(trial_epochs=1)
+    fit(make_model(), [search], epochs=11)
+    upper, lower = search.plot()
+    assert list(upper.lines[0].get_ydata()) == [line["threshold"] for line in search.history]
+    assert lower.collections[0].get_array().shape == (10, 2)
