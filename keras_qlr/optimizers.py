@@ -1,5 +1,6 @@
 """A compiled model's rates and training state, for the callbacks and the engine alike."""
 
+import re
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,6 +11,7 @@ from keras_qlr.control.weights import Traits, looks_trained
 
 __all__ = [
     "leaf_optimizers",
+    "loss_names",
     "rate_variables",
     "state_variables",
     "steps_taken",
@@ -72,10 +74,18 @@ def steps_taken(model: keras.Model) -> int:
     return int(to_numpy(leaf_optimizers(model.optimizer)[0].iterations))
 
 
+def loss_names(model: keras.Model) -> list[str]:
+    """Each compiled loss's name in lower case, whether it is a string, a function or an object."""
+    losses = keras.tree.flatten(model.loss)
+    return [str(getattr(x, "name", getattr(x, "__name__", x))).lower() for x in losses]
+
+
 def traits_of(model: keras.Model) -> Traits:
     vectors = [v for v in model.trainable_weights if len(v.shape) == 1 or v.name == "bias"]
     pretrained = steps_taken(model) > 1 or looks_trained(to_numpy(v) for v in vectors)
+    cross_entropy = any(re.search("cross_?entropy|^(b|s?c)ce$", n) for n in loss_names(model))
     optimizer = leaf_optimizers(model.optimizer)[0]
     if isinstance(optimizer, keras.optimizers.SGD | keras.optimizers.RMSprop):
-        return Traits(pretrained, optimizer.momentum, 1 / max(1 - optimizer.momentum, 0.01))
-    return Traits(pretrained, getattr(optimizer, "beta_1", 0.0))
+        pile_up = 1 / max(1 - optimizer.momentum, 0.01)
+        return Traits(pretrained, cross_entropy, optimizer.momentum, pile_up)
+    return Traits(pretrained, cross_entropy, getattr(optimizer, "beta_1", 0.0))

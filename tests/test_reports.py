@@ -25,7 +25,8 @@ def test_a_summary_states_how_faithful_it_is(monkeypatch):
     assert summary.summarise(table)[1] == pytest.approx(1)
     monkeypatch.setattr(summary, "_BRANCHES", 2)
     branches, fidelity = summary.summarise(table)
-    assert [branch.when for branch in branches] == [{"speed": (None, 0.1)}, {"speed": (0.1, None)}]
+    assert branches[0].tests == ("the weights' speed is under 0.1",)
+    assert branches[1].kinds == pytest.approx([0, 0.25, 0.75, 0])
     assert fidelity == pytest.approx(0.9)
 
 

@@ -87,6 +87,11 @@ def test_options_settle_what_is_ambiguous(read):
     assert read(CLEAN.encode("cp1252"), encoding="cp1252").digest() == read(CLEAN).digest()
 
 
+def test_accountants_negatives(read):
+    text = CLEAN.replace("\n1.25", "\n(1.25)").replace("\n2.50", "\n2.50-")
+    assert read(text).x[1:3, 0].tolist() == [-1.25, -2.5]
+
+
 def test_too_many_rows_are_refused(read, monkeypatch):
     monkeypatch.setattr(tables, "MAX_ROWS", 20)
     with pytest.raises(ValueError, match="limit of 20 rows"):

@@ -14,7 +14,7 @@ from keras_qlr.control.policies import Policy
 from keras_qlr.control.policy_file import from_json, to_json
 from keras_qlr.optimizers import steps_taken
 
-__all__ = ["Backup", "carry_on", "read_backup", "remember", "track", "write_backup"]
+__all__ = ["Backup", "carry_on", "forget", "read_backup", "remember", "track", "write_backup"]
 
 
 class _Ended(NamedTuple):
@@ -44,6 +44,10 @@ def remember(model: keras.Model, run: Steering) -> None:
     header, memory = run.state()
     monitor = run.options.monitor.name
     _ENDED[model.optimizer] = _Ended(run.policy, monitor, steps_taken(model), header, memory)
+
+
+def forget(model: keras.Model) -> None:
+    _ENDED.pop(model.optimizer, None)
 
 
 def carry_on(model: keras.Model, run: Steering, epochs: range) -> None:

@@ -122,8 +122,8 @@ class QLearningRateScheduler(keras.callbacks.Callback):
             self._run = self._steer(range(epoch + 1, self.params["epochs"]))
         else:
             self._vet()
-            batches = min(self._batch + model.steps_per_execution, self.params["steps"] or math.inf)
-            run.end_epoch(model, batches, logs)
+            batches = self._batch + model.steps_per_execution
+            run.end_epoch(model, min(batches, self.params["steps"] or batches), logs)
             if folder := backup_folder(self._others):
                 carry_over.write_backup(folder, epoch + 1, run)
         rates = self._rates.read()

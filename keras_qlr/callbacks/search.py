@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_qlr.callbacks import carry_over
 from keras_qlr.callbacks.live import Snapshot
 from keras_qlr.callbacks.neighbours import backup_folder
 from keras_qlr.callbacks.scheduler import Logs, QLearningRateScheduler
@@ -118,6 +119,7 @@ class CEPolicySearch(QLearningRateScheduler):
         """After Ctrl-C in a search without data, give the model the best trial's weights."""
         if self._trials and self._trials.best_logs and self.model:
             self._trials.restore_best()
+            self.decisions = self._trials.best_decisions
             self._rates.hand_back()
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
@@ -138,14 +140,14 @@ class CEPolicySearch(QLearningRateScheduler):
         if epoch + 1 == trials.epochs.stop:
             monitored = self._options.monitor.read(logs)
             score = logs.get("loss", math.nan) if monitored is None else monitored
-            trials.finish(score, logs)
+            trials.finish(score, logs, self.decisions)
             self._keep(trials.best_policy, {"trials": trials.number + 1})
             self.history = [generation._asdict() for generation in self._search.history]
             self._say(
                 f"\nTrial {trials.number + 1}: score {score:.4g}, best {trials.best_score:.4g}"
             )
         if epoch + 1 == self.params["epochs"] and trials.best_logs:
-            trials.restore_best()
+            self.restore_best_trial()
             logs.update(trials.best_logs)
             self._trials = None
         logs["trial"] = float(trials.number)
@@ -158,6 +160,7 @@ class CEPolicySearch(QLearningRateScheduler):
     def _prepare(self, epochs: range) -> None:
         self.policy = self.best_policy = self._incumbent
         self.best_rules, self.history = None, []
+        carry_over.forget(self.model)
         rng = np.random.default_rng(self.seed)
         pool, start = self.pool, load_policy("rules")
         assert isinstance(start, RulePolicy)

@@ -9,6 +9,7 @@ import numpy as np
 from keras_qlr.callbacks.live import Snapshot
 from keras_qlr.control.policies import Policy, RulePolicy
 from keras_qlr.learning.rule_search import RuleSearch
+from keras_qlr.reports.decisions import Decision
 
 __all__ = ["Trials"]
 
@@ -38,6 +39,7 @@ class Trials:
         self.policy = self.best_policy = incumbent
         self.best_score = math.inf
         self.best_logs: dict[str, Any] = {}
+        self.best_decisions: list[Decision] = []
         self._asked: list[RulePolicy] = []
         self._scores: list[float] = []
 
@@ -58,7 +60,7 @@ class Trials:
         """The current trial's epochs of the `fit`."""
         return range(*self._starts[self.number : self.number + 2])
 
-    def finish(self, score: float, logs: dict[str, Any]) -> None:
+    def finish(self, score: float, logs: dict[str, Any], decisions: list[Decision]) -> None:
         """Record the current trial, whose weights the model holds. Lower scores are better."""
         if self.number == 0:
             self._yardstick = score
@@ -66,6 +68,7 @@ class Trials:
             self._scores.append((score - self._yardstick) / (abs(self._yardstick) or 1))
         if score < self.best_score:
             self.best_score, self.best_policy, self.best_logs = score, self.policy, dict(logs)
+            self.best_decisions = decisions
             self._best.save()
         if self._asked and len(self._scores) == len(self._asked):
             self._search.tell(np.array(self._scores))

@@ -68,6 +68,7 @@ class Memory:
     anchor: np.ndarray  # The base that the opening settled on.
     calibrations_left: np.ndarray
     pretrained: np.ndarray
+    cross_entropy: np.ndarray
     momentum: np.ndarray
     evenness: np.ndarray
     last_factor: np.ndarray
@@ -131,6 +132,7 @@ class Controller:
             "anchor": start,
             "calibrations_left": _CALIBRATION_CHECKS * (self.target > 0),
             "pretrained": traits.pretrained,
+            "cross_entropy": traits.cross_entropy,
             "momentum": min(traits.momentum, 0.999),
             "last_factor": 1,
             "last_steps": 1,
@@ -338,6 +340,7 @@ class Controller:
                 "distance": self.probe.movement(sample - m.first_sample, m.first_sample)[0],
                 "evenness": m.evenness,
                 "momentum": m.momentum,
+                "cross_entropy": m.cross_entropy,
                 "pretrained": m.pretrained,
             }
         signals = np.zeros((len(m.base), len(SIGNALS)))

@@ -37,7 +37,7 @@ class Policy:
     @property
     def reads_weights(self) -> bool:
         named = (name for condition in self.conditions for name in condition)
-        return self.opening is not None or any(SIGNALS[name].reads_weights for name in named)
+        return self.opening is not None or any(SIGNALS[name].reads_model for name in named)
 
     @cached_property
     def boxes(self) -> np.ndarray:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-__all__ = ["LOSS_SIGNALS", "SIGNALS", "WEIGHT_SIGNALS", "Signal", "loss_zero", "relative_change"]
+__all__ = ["LOSS_SIGNALS", "SIGNALS", "Signal", "loss_zero", "relative_change"]
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class Signal:
     phrase: str
     style: str  # How a value reads: "number", "percent" or "flag".
     edges: tuple[float, ...]  # Where learners may cut the signal into bins.
-    reads_weights: bool = False
+    reads_model: bool = False  # Whether it needs more than the losses and the time.
 
 
 _CHANGES = (-0.4, -0.2, -0.1, -0.05, -0.02, -0.01, 0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
@@ -65,10 +65,10 @@ SIGNALS = {
     ),
     "evenness": Signal("the evenness of the first step", "number", (0.5, 0.85), True),
     "momentum": Signal("the optimizer's momentum", "number", (0.5,), True),
+    "cross_entropy": Signal("the loss is a cross-entropy", "flag", (0.5,), True),
     "pretrained": Signal("the model was pretrained", "flag", (0.5,), True),
 }
-WEIGHT_SIGNALS = tuple(name for name, signal in SIGNALS.items() if signal.reads_weights)
-LOSS_SIGNALS = tuple(name for name in SIGNALS if name not in WEIGHT_SIGNALS)
+LOSS_SIGNALS = tuple(name for name, signal in SIGNALS.items() if not signal.reads_model)
 
 
 def loss_zero(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:

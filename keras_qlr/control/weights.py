@@ -17,6 +17,7 @@ class Traits(NamedTuple):
     """What is known of a model and its optimizer before the first step."""
 
     pretrained: bool = False
+    cross_entropy: bool = False  # Such a loss punishes overfitting much harder than others.
     momentum: float = 0.0
     pile_up: float = 1.0  # How far momentum lets later steps outgrow the first: 10 for SGD at 0.9.
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import coo_array
 from sklearn.tree import DecisionTreeRegressor
 
 from keras_qlr.control.actions import ACTIONS, FACTORS, KEEP, UNDOES
@@ -27,12 +28,12 @@ _SHAPES = np.column_stack(
 # A small charge on acting. Without it the rate drifts wherever the actions are all alike.
 _CHARGES = 0.001 * (np.abs(_LOG_FACTORS) + _LOG_FACTORS**2 / 2 + UNDOES)
 _LARGEST_ADVANTAGE = 0.6
-_ROWS_A_TREE = 20_000
-_MOST_ROWS = 40_000
+_ROWS_A_TREE = 50_000
+_MOST_ROWS = 80_000
 
 
 def fit_table(
-    samples: Advantages, start: Policy, names: Sequence[str], states: int = 300
+    samples: Advantages, start: Policy, names: Sequence[str], states: int = 600
 ) -> TablePolicy:
     """Fit the advantages, then cut the signals in `names` into the states that matter most.
 
@@ -43,14 +44,15 @@ def fit_table(
     bins = _binned(samples.signals, names).astype("float32")
     prior = _values_of(start, samples.signals)
     rows = np.arange(len(bins))
-    explained = prior + _CHARGES
     target = np.clip(samples.advantage, -_LARGEST_ADVANTAGE, _LARGEST_ADVANTAGE)
-    target -= explained[rows, samples.action] - explained[rows, samples.greedy]
+    if isinstance(start, TablePolicy):  # The lead that a rule gets is no estimate to correct.
+        expected = prior + _CHARGES
+        target -= expected[rows, samples.action] - expected[rows, samples.greedy]
     weights = _boost(bins, _SHAPES[samples.action] - _SHAPES[samples.greedy], target)
     rows = rows[-_MOST_ROWS:]
     values = prior[rows] + weights[rows] @ _SHAPES.T
     # States should separate good actions from one another, not bad ones from worse.
-    regret = np.maximum(values - values.max(axis=1, keepdims=True), -0.03)
+    regret = np.maximum(values - values.max(axis=1, keepdims=True), -0.05)
     tree = DecisionTreeRegressor(max_leaf_nodes=states, min_samples_leaf=20, random_state=0)
     leaves = tree.fit(bins[rows], regret).apply(bins[rows])
     found = dict(_leaf_conditions(tree, names))
@@ -66,26 +68,25 @@ def fit_table(
 def _boost(bins: np.ndarray, shapes: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Weights for each row, a function of its bins, such that weights . shapes fits the target.
 
-    Each tree is grown on the gradients of a sample of the rows, later ones being likelier, and each
-    of its leaves takes a short step toward the ridge regression of its own rows.
+    Each tree is grown on the gradients of a sample of the rows, and each of its leaves
+    takes a short step toward the ridge regression of its own rows.
     """
     rng = np.random.default_rng(0)
     count, size = shapes.shape
     precision = 1 / (0.5 + shapes[:, 0] ** 2)  # Larger changes of rate have noisier results.
     weights = np.zeros((count, size))
-    for seed in range(int(np.clip(count**0.5, 20, 300))):
-        rows = (count * rng.random(min(count, _ROWS_A_TREE)) ** 0.5).astype(int)
+    for seed in range(int(np.clip(count**0.5 / 2, 20, 130))):
+        rows = rng.integers(count, size=min(count, _ROWS_A_TREE))
         shape, weighted = shapes[rows], shapes[rows] * precision[rows, None]
         gradients = weighted * (target[rows] - (weights[rows] * shape).sum(axis=1))[:, None]
         tree = DecisionTreeRegressor(
-            max_leaf_nodes=16, min_samples_leaf=200, max_features=0.3, random_state=seed
+            max_leaf_nodes=56, min_samples_leaf=200, max_features=0.3, random_state=seed
         )
         leaves = tree.fit(bins[rows], gradients * [1, 0.5, 0.5, 1]).apply(bins)
-        steps = np.zeros((leaves.max() + 1, size))
-        for leaf in np.unique(leaves[rows]):
-            inside = leaves[rows] == leaf
-            curvature = weighted[inside].T @ shape[inside] + 20 * np.eye(size)
-            steps[leaf] = np.linalg.solve(curvature, gradients[inside].sum(axis=0))
+        members = coo_array((np.ones(len(rows)), (leaves[rows], np.arange(len(rows)))))
+        products = (weighted[:, :, None] * shape[:, None]).reshape(len(rows), -1)
+        curvatures = (members @ products).reshape(-1, size, size) + 20 * np.eye(size)
+        steps = np.linalg.solve(curvatures, (members @ gradients)[..., None])[..., 0]
         weights += 0.07 * steps[leaves]
     return weights
 

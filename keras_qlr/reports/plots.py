@@ -1,6 +1,5 @@
-"""Pictures of runs, searches and policies. Each takes or makes Matplotlib axes, and returns them."""
+"""Pictures of runs, searches and policies. Each takes or makes its axes, and returns them."""
 
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from keras_qlr.control.actions import FACTORS, UNDOES
 from keras_qlr.control.policies import Policy, TablePolicy, describe
 from keras_qlr.files import check_writable
 from keras_qlr.reports.decisions import Decision
-from keras_qlr.reports.summary import KINDS, summarise
+from keras_qlr.reports.summary import KINDS, outline, summarise
 
 try:
     from matplotlib import pyplot
@@ -58,9 +57,7 @@ def plot_decisions(decisions: Sequence[Decision], axes: Any = None) -> Any:
         raise ValueError("There is nothing to plot until the callback has been through a fit.")
     upper, lower = axes = _axes(axes, 2, (8, 5.5))
     column = {key: np.array([d[key] for d in decisions], float) for key in _PLOTTED}
-    # The step count starts again with each trial of a search.
-    gaps = np.diff(column["step"], prepend=0)
-    steps = np.cumsum(np.where(gaps < 0, column["step"], gaps))
+    steps = column["step"]
     for key, label in (("loss", "training"), ("monitored", "validation")):
         known = np.isfinite(column[key])
         if known.any():
@@ -141,9 +138,8 @@ def plot_policy(policy: Policy, axes: Any = None) -> Any:
     """For a table, the mix of actions in each branch of its summary; for rules, their factors."""
     axes = _axes(axes, 1, (11, 6))
     if isinstance(policy, TablePolicy):
-        branches, _ = summarise(policy)
-        labels = [describe(branch.when) for branch in branches]
-        widths = np.array([branch.share * branch.kinds for branch in branches]).T
+        labels, leaves = map(list, zip(*outline(summarise(policy)[0]), strict=True))
+        widths = np.array([b.share * b.kinds if b else np.zeros(len(KINDS)) for b in leaves]).T
         for kind, width, end in zip(KINDS, widths, widths.cumsum(axis=0), strict=True):
             axes.barh(range(len(labels)), width, left=end - width, color=_COLOURS[kind], label=kind)
         axes.set(xlabel="share of the decisions met in learning")
@@ -158,6 +154,8 @@ def plot_policy(policy: Policy, axes: Any = None) -> Any:
             axes.bar_label(bar, [f" {kind} x{factor:g} "])
         axes.axvline(1, color="k", lw=1)
         axes.set(xlabel="factor on the rate", xscale="log", xlim=(0.03, 30))
-    axes.set_yticks(range(len(labels)), [textwrap.fill(label, 70) for label in labels], fontsize=8)
+    width = max(map(len, labels), default=0)
+    labels = [label.ljust(width) for label in labels]
+    axes.set_yticks(range(len(labels)), labels, fontsize=8, family="monospace")
     axes.invert_yaxis()
     return axes

@@ -1,23 +1,24 @@
 """What a policy does, in a screenful."""
 
 import textwrap
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from keras_qlr.control.actions import FACTORS, UNDOES
-from keras_qlr.control.policies import Condition, Policy, TablePolicy, describe
+from keras_qlr.control.policies import Policy, TablePolicy, describe
 from keras_qlr.control.signals import SIGNALS
 
-__all__ = ["KINDS", "Branch", "explain", "summarise"]
+__all__ = ["KINDS", "Branch", "explain", "outline", "summarise"]
 
 KINDS = ("undo", "cut", "keep", "raise")
 _KIND_OF = np.where(UNDOES, 0, 2 + np.sign(FACTORS - 1)).astype(int)
-_BRANCHES = 8
+_BRANCHES = 12
 
 
 class Branch(NamedTuple):
-    when: Condition
+    tests: tuple[str, ...]  # In words, from the root down.
     share: float  # Of all decisions.
     kinds: np.ndarray  # The share of each of `KINDS` among the table's actions here.
 
@@ -36,34 +37,45 @@ def summarise(table: TablePolicy) -> tuple[list[Branch], float]:
         total = counts[rows].sum(axis=0)
         return float(total.sum() - (total**2).sum() / max(total.sum(), 1e-12))
 
-    def cuts(when: Condition, rows: np.ndarray) -> list[list[tuple[Condition, np.ndarray]]]:
-        found: list[list[tuple[Condition, np.ndarray]]] = []
+    def best_cut(rows: np.ndarray) -> tuple[float, str, float, np.ndarray]:
+        """The gain in purity, the signal, the edge, and which of the rows lie below it."""
+        cuts = [(0.0, "", 0.0, rows < 0)]
         for column, name in enumerate(SIGNALS):
             edges = high[rows, column]
             for edge in np.unique(edges[np.isfinite(edges)]).tolist():
                 below = edges <= edge
                 if not below.all() and (low[rows[~below], column] >= edge).all():
-                    least, most = when.get(name, (None, None))
-                    found.append(
-                        [
-                            ({**when, name: (least, edge)}, rows[below]),
-                            ({**when, name: (edge, most)}, rows[~below]),
-                        ]
-                    )
-        return found
+                    gain = impurity(rows) - impurity(rows[below]) - impurity(rows[~below])
+                    cuts.append((gain, name, edge, below))
+        return max(cuts, key=lambda cut: cut[0])
 
-    leaves: list[tuple[Condition, np.ndarray]] = [({}, np.arange(len(visits)))]
+    leaves: list[tuple[tuple[str, ...], np.ndarray]] = [((), np.arange(len(visits)))]
     while len(leaves) < _BRANCHES:
-        options = [(i, pair) for i, leaf in enumerate(leaves) for pair in cuts(*leaf)]
-        if not options:
+        cuts = [best_cut(rows) for _, rows in leaves]
+        i = int(np.argmax([cut[0] for cut in cuts]))
+        (path, rows), (gain, name, edge, below) = leaves[i], cuts[i]
+        if gain <= 0:
             break
-        i, pair = max(
-            options, key=lambda o: impurity(leaves[o[0]][1]) - sum(impurity(r) for _, r in o[1])
-        )
-        leaves[i : i + 1] = pair
-    totals = [(when, counts[rows].sum(axis=0)) for when, rows in leaves]
-    branches = [Branch(when, t.sum(), t / t.sum()) for when, t in totals if t.sum()]
+        leaves[i : i + 1] = [
+            ((*path, describe({name: (None, edge)})), rows[below]),
+            ((*path, describe({name: (edge, None)})), rows[~below]),
+        ]
+    totals = [(path or ("always",), counts[rows].sum(axis=0)) for path, rows in leaves]
+    branches = [Branch(path, t.sum(), t / t.sum()) for path, t in totals if t.sum()]
     return branches, float(sum(t.max() for _, t in totals))
+
+
+def outline(branches: Sequence[Branch]) -> Iterator[tuple[str, Branch | None]]:
+    """The tree as indented lines, each with its branch if it is a leaf."""
+    printed: set[tuple[str, ...]] = set()
+    for branch in branches:
+        for depth, test in enumerate(branch.tests, 1):
+            if branch.tests[:depth] not in printed:
+                printed.add(branch.tests[:depth])
+                yield (
+                    "  " * (depth - 1) + f"if {test}",
+                    branch if depth == len(branch.tests) else None,
+                )
 
 
 def explain(policy: Policy) -> str:
@@ -78,10 +90,15 @@ def explain(policy: Policy) -> str:
     if isinstance(policy, TablePolicy):
         branches, fidelity = summarise(policy)
         lines += ["", f"It is {policy}. By share of the decisions met in learning:", ""]
-        for branch in branches:
-            ranked = [k for k in np.argsort(-branch.kinds) if branch.kinds[k] >= 0.15]
-            does = ", ".join(f"{KINDS[k]} {branch.kinds[k]:.0%}" for k in ranked)
-            lines.append(f"{branch.share:4.0%}  if {describe(branch.when)}: {does}")
+        for text, branch in outline(branches):
+            if branch is None:
+                lines.append(f"{'':6}{text}")
+            else:
+                ranked = np.argsort(-branch.kinds)[:2]
+                does = ", ".join(
+                    f"{KINDS[k]} {branch.kinds[k]:.0%}" for k in ranked if branch.kinds[k]
+                )
+                lines.append(f"{branch.share:4.0%}  {text}: {does}")
         lines += ["", f"A line's first action is the table's in {fidelity:.0%} of those decisions."]
     else:
         lines += ["", "The first rule that holds fires:", "", *str(policy).splitlines()]

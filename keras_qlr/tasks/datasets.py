@@ -18,28 +18,18 @@ __all__ = ["draw_data"]
 
 Data = tuple[np.ndarray, np.ndarray]
 
-# By (head, held out). "teacher" is a random network's output, of which there is no end.
+# By (head, held out). "teacher" and "clusters" are generated anew each time.
 _TABLES = {
-    ("classes", False): (
-        "satellite",
-        "yeast",
-        "digits",
-        "page-blocks",
-        "vowel",
-        "teacher",
-        "teacher",
-    ),
-    ("classes", True): ("segment", "vehicle", "teacher"),
-    ("binary", False): (
-        *("satellite", "yeast", "digits", "contraceptive", "vowel", "wine-quality"),
-        *("fish-toxicity", "teacher", "teacher"),
-    ),
-    ("binary", True): ("segment", "vehicle", "german", "abalone", "teacher"),
-    ("values", False): (
-        *("wine-quality", "fish-toxicity", "concrete", "power-plant", "diabetes"),
-        *("teacher", "teacher"),
-    ),
-    ("values", True): ("airfoil", "abalone", "teacher"),
+    (
+        "classes",
+        False,
+    ): "satellite yeast digits page-blocks vowel teacher teacher clusters clusters",
+    ("classes", True): "segment vehicle teacher",
+    ("binary", False): "satellite yeast digits contraceptive vowel wine-quality page-blocks "
+    "fish-toxicity teacher teacher clusters clusters",
+    ("binary", True): "segment vehicle german abalone teacher",
+    ("values", False): "wine-quality fish-toxicity concrete power-plant diabetes teacher teacher",
+    ("values", True): "airfoil abalone teacher",
 }
 
 
@@ -86,10 +76,20 @@ def _teacher(net: Network, rows: int, rng: np.random.Generator) -> Data:
     return x, scores.argmax(axis=1) if net.head == "classes" else scores[:, 0] + 2
 
 
+def _clusters(net: Network, rows: int, rng: np.random.Generator) -> Data:
+    """Classes that barely overlap: a network soon fits them, and then grows overconfident."""
+    inputs = rng.integers(4, net.inputs + 1)
+    centres = rng.normal(size=(net.classes * rng.integers(1, 4), inputs))
+    members = rng.integers(len(centres), size=rows)
+    x = centres[members] + rng.normal(0, rng.uniform(0.12, 0.3) * inputs**0.5, (rows, inputs))
+    return x @ (np.eye(inputs) + rng.normal(0, 0.3, (inputs, inputs))), members % net.classes
+
+
 def _table(net: Network, rows: int, held_out: bool, rng: np.random.Generator) -> Data:
     kind = net.head if net.head in ("classes", "binary") else "values"
-    name = rng.choice(_TABLES[kind, held_out])
-    x, y = _teacher(net, rows, rng) if name == "teacher" else _load(name)
+    name = rng.choice(_TABLES[kind, held_out].split())
+    generate = {"teacher": _teacher, "clusters": _clusters}.get(name)
+    x, y = generate(net, rows, rng) if generate else _load(name)
     order = rng.permutation(len(x))[:rows]
     x, y = x[order][:, rng.permutation(x.shape[1])[: net.inputs]], y[order]
 

@@ -50,7 +50,7 @@ NETWORKS = (
     Network("cnn", "classes", "rmsprop", 8, 2, "pool", batch_size=16, most_steps=500),
     Network("residual", "mse", "adam", 24, 2, "layer", most_steps=1000),
     Network("mlp", "binary", "adadelta", 32, 1),
-    Network("mlp", "classes", "adam", 24, 2, batch_size=8, most_steps=5000),
+    Network("mlp", "classes", "adam", 24, 2, batch_size=8, most_steps=12000),
     Network("mlp", "mse", "nadam", 128, 2, inputs=32, most_steps=500),
     Network("mlp", "classes", "lamb", 32, 2, batch_size=64, most_steps=1000),
     Network("mlp", "binary", "momentum", 24, 5, activation="selu", most_steps=1200),

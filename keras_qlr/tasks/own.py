@@ -13,7 +13,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from keras_qlr.optimizers import rate_variables
+from keras_qlr.optimizers import loss_names, rate_variables
 from keras_qlr.tasks.networks import Network, build_network
 from keras_qlr.tasks.tables import Dataset
 from keras_qlr.tasks.task import Rows, Split, Task, guess_loss, log_uniform, take_rows, task_rng
@@ -161,7 +161,7 @@ def build_for(model: keras.Model, batch: Rows) -> None:
 
 def _targets_for(model: keras.Model, dataset: Dataset) -> np.ndarray:
     """The targets in the form that the model's loss takes."""
-    loss = str(getattr(model.loss, "name", getattr(model.loss, "__name__", model.loss)))
+    loss = loss_names(model)[0]
     y = dataset.y
     if dataset.classes and y.ndim == 1 and "categorical" in loss:
         return y if "sparse" in loss else np.eye(dataset.classes, dtype="float32")[y]

@@ -233,6 +233,7 @@ def _parse(column: pd.Series, name: str, decimal: str) -> pd.Series:
     """Numbers if the column holds numbers, its text if it holds none."""
     cells = pd.Series(column.dropna().unique())
     bare = cells.str.replace(r"^[$€£] ?| ?[$€£%]$", "", regex=True)
+    bare = bare.str.replace(r"^\((.+)\)$|^(.+)-$", r"-\1\2", regex=True)  # Accountants' negatives.
     numeric = bare.str.fullmatch(_NUMBER[decimal])
     if numeric.all():
         digits = bare.str.replace("[, ']" if decimal == "." else "[. ']", "", regex=True)
