@@ -1,6 +1,6 @@
 """Train a CNN on the digits 0 to 4, then fine-tune it on a few examples of 5 to 9.
 
-    python -m examples.images [--plot run.png]
+    python examples/images.py [--plot run.png]
 
 Both stages start from a rate that would wreck them. The callback tells from the weights that the
 second model is pretrained, and opens more gently.

@@ -1,6 +1,6 @@
 """Learn a policy for one model and data set, save it, and train with it.
 
-python -m examples.own_policy
+python examples/own_policy.py
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Search schedule rules for a small network on each UCI set, and save them.
 
-python -m examples.rule_search
+python examples/rule_search.py
 """
 
 import argparse
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import keras
 
-from examples.common import network, split, uci_sets
+from common import network, split, uci_sets
 from keras_qlr import CEPolicySearch
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -1,13 +1,13 @@
 """Train on three UCI sets from a low, a default and a high rate, with and without the callback.
 
-python -m examples.uci
+python examples/uci.py
 """
 
 import argparse
 
 import keras
 
-from examples.common import network, split, uci_sets
+from common import network, split, uci_sets
 from keras_qlr import QLearningRateScheduler
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -5,6 +5,7 @@ and adapts it. An interrupted job resumes when the same command is run again.
 """
 
 import argparse
+import os
 import shlex
 import sys
 from collections.abc import Sequence
@@ -78,6 +79,7 @@ def _learn(args: argparse.Namespace, command: str) -> None:
     for dataset in datasets:
         print(dataset)
 
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     from keras_qlr.rollouts.session import Session
     from keras_qlr.tasks.mix import Mix
     from keras_qlr.tasks.own import OwnTasks, model_loader

@@ -10,6 +10,7 @@ import numpy as np
 from keras_qlr.control.weights import Traits, looks_trained
 
 __all__ = [
+    "batches_a_step",
     "leaf_optimizers",
     "loss_names",
     "rate_variables",
@@ -68,6 +69,11 @@ def state_variables(model: keras.Model) -> list[keras.Variable]:
         with getattr(getattr(model, "distribute_strategy", None), "scope", nullcontext)():
             model.optimizer.build(model.trainable_variables)
     return [*model.trainable_variables, *model.non_trainable_variables, *model.optimizer.variables]
+
+
+def batches_a_step(model: keras.Model) -> int:
+    """Above 1 with gradient accumulation. The controller counts steps, not batches."""
+    return leaf_optimizers(model.optimizer)[0].gradient_accumulation_steps or 1
 
 
 def steps_taken(model: keras.Model) -> int:

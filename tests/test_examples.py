@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import pytest
 
-from examples.classic.optimizers import RPROP, DeltaBarDelta, SuperSAB
+from classic.optimizers import RPROP, DeltaBarDelta, SuperSAB
 
 ROOT = Path(__file__).parent.parent
 
@@ -20,7 +20,7 @@ def run(monkeypatch, tmp_path, capsys):
     def run(command):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", command.split())
-        runpy.run_module(f"examples.{sys.argv[0]}", run_name="__main__")
+        runpy.run_path(str(ROOT / f"examples/{sys.argv[0]}.py"), run_name="__main__")
         return capsys.readouterr().out
 
     return run
@@ -56,7 +56,7 @@ def test_rule_search(run, tmp_path):
 
 
 def test_classic_study(run, tmp_path):
-    text = run("classic --sets ionosphere --splits 1 --epochs 2 --rounds 1 --workers 1")
+    text = run("classic_study --sets ionosphere --splits 1 --epochs 2 --rounds 1 --workers 1")
     assert all(f"| {method} |" in text for method in ("own policy", "fixed rate", "RPROP"))
     assert len(list((tmp_path / "classic-study").iterdir())) == 2
 

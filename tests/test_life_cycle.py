@@ -159,6 +159,8 @@ with strategy.scope():
     model = make_model()
 fit(model, [QLearningRateScheduler(), Sabotage(4, 1)], epochs=12)
 assert error(model) < GOOD
+fit(model, [CEPolicySearch(X, Y, VAL, max_seconds=1)], epochs=2)
+assert error(model) < GOOD
 for variable in (*model.weights, model.optimizer.learning_rate):
     first, second = strategy.experimental_local_results(variable.value)
     assert same([first.numpy()], [second.numpy()])

@@ -53,6 +53,15 @@ def test_the_default_stays_when_no_rules_beat_it(short):
 
 
 @compiling
+def test_a_search_with_accumulation_and_early_stopping_and_no_built_model(short):
+    model = keras.Sequential([keras.layers.Dense(16, "relu"), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.Adam(1e-5, gradient_accumulation_steps=2), "mse")
+    search = CEPolicySearch(X, Y, VAL, max_seconds=8)
+    fit(model, [keras.callbacks.EarlyStopping(patience=3), search], epochs=1000)
+    assert error(model) < GOOD
+
+
+@compiling
 def test_ctrl_c_keeps_the_search_so_far_and_the_model_untouched():
     class Interrupted(CEPolicySearch):
         def _say(self, message):

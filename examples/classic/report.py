@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib import pyplot
 from scipy import stats
 
-from examples.classic.runs import PER_WEIGHT, RATES
+from classic.runs import PER_WEIGHT, RATES
 
 PLOTTED_START = 0.001
 

@@ -6,8 +6,8 @@ import keras
 import numpy as np
 import pandas as pd
 
-from examples.classic.optimizers import RPROP, DeltaBarDelta, SuperSAB
-from examples.common import halve, network, scaled, split
+from classic.optimizers import RPROP, DeltaBarDelta, SuperSAB
+from common import halve, network, scaled, split
 from keras_qlr import Policy, QLearningRateScheduler, learn_policy
 from keras_qlr.tasks.uci import load_uci
 

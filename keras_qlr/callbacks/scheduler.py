@@ -84,6 +84,7 @@ class QLearningRateScheduler(keras.callbacks.Callback):
     def on_train_begin(self, logs: Logs = None) -> None:
         self._run, self._epochs, self.decisions = None, None, []
         self._monitored = self._vetted = False
+        self._options.after_bar = self.params["verbose"] in (1, "auto")
         refuse_rivals(self._others, QLearningRateScheduler)
         self._options.monitor.check()
         carry_over.track(self.model)

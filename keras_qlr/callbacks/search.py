@@ -143,9 +143,7 @@ class CEPolicySearch(QLearningRateScheduler):
             trials.finish(score, logs, self.decisions)
             self._keep(trials.best_policy, {"trials": trials.number + 1})
             self.history = [generation._asdict() for generation in self._search.history]
-            self._say(
-                f"\nTrial {trials.number + 1}: score {score:.4g}, best {trials.best_score:.4g}"
-            )
+            self._say(f"Trial {trials.number + 1}: score {score:.4g}, best {trials.best_score:.4g}")
         if epoch + 1 == self.params["epochs"] and trials.best_logs:
             self.restore_best_trial()
             logs.update(trials.best_logs)
@@ -251,7 +249,7 @@ class CEPolicySearch(QLearningRateScheduler):
 
     def _say(self, message: str) -> None:
         if self.verbose:
-            print(message, flush=True)
+            print("\n" * bool(self._trials and self._options.after_bar) + message, flush=True)
 
     def _release(self) -> None:
         super()._release()

@@ -14,7 +14,7 @@ from keras_qlr.control.clock import Clock
 from keras_qlr.control.controller import Cause, Controller, Memory, Reading, Verdict
 from keras_qlr.control.policies import Policy, Team
 from keras_qlr.control.weights import WeightProbe
-from keras_qlr.optimizers import leaf_optimizers, traits_of
+from keras_qlr.optimizers import batches_a_step, traits_of
 from keras_qlr.reports.decisions import Decision, explain_decision, record_decision
 
 __all__ = ["Options", "Steering"]
@@ -26,6 +26,7 @@ class Options:
     min_lr: float
     max_lr: float
     verbose: int
+    after_bar: bool = False  # Whether a progress bar holds the current line.
 
 
 class Steering:
@@ -50,7 +51,7 @@ class Steering:
         self.decisions: list[Decision] = []
         self.saved_logs: dict[str, Any] = {}  # What the weights in the snapshot earned.
         self._last_logs: dict[str, Any] = {}
-        self._accumulated = leaf_optimizers(model.optimizer)[0].gradient_accumulation_steps or 1
+        self._accumulated = batches_a_step(model)
         self._spare_batches = 0  # Not yet part of a step when this epoch began.
         self._loss: float | None = None
         self._overruled = False
@@ -152,7 +153,7 @@ class Steering:
             decision = record_decision(controller, reading, verdict, epoch, max(self.rates.written))
             self.decisions.append(decision)
             if self.options.verbose and (line := explain_decision(decision, self.policy)):
-                print(f"\n{line}")
+                print("\n" * self.options.after_bar + line)
         if controller.hopeless[0]:
             model.stop_training = True
         return verdict

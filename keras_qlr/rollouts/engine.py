@@ -65,6 +65,10 @@ class Engine:
     def _evaluate(self, state: State, batches: Any, count: Any) -> Any:
         return self._backend.loop(state, batches, count, training=False)[1]
 
+    def restore_model(self) -> None:
+        for variable, value in zip(self.variables, self.initial, strict=True):
+            variable.assign(value.copy())
+
     def redrawn(self, rng: np.random.Generator) -> list[np.ndarray]:
         """New initial values: each kernel shuffled along its axes, which keeps its distribution."""
         values = list(self.initial)
@@ -92,8 +96,7 @@ def working_engine(
         ) as error:  # Tracing and XLA fail in many ways; plain runs raise real faults.
             reason = f"the model does not compile ({type(error).__name__})"
     warnings.warn(f"keras_qlr: using slower plain runs: {reason}.", RuntimeWarning, stacklevel=2)
-    for variable, value in zip(engine.variables, engine.initial, strict=True):
-        variable.assign(value)
+    engine.restore_model()
     return Engine(model, compiled=False), 2
 
 
@@ -117,7 +120,8 @@ class Population:
         self._save, self._undo = save, undo
 
     def train(self, rows: Rows, index: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        """Train on the batches `rows[index[i]]`, and return each member's mean loss."""
+        """Train on the batches along `index`'s last axis, and return each member's mean loss."""
+        index = index.reshape(-1, index.shape[-1])
         total = np.zeros(self.size)
         for batches, count in _chunks(rows, index, 32):
             orders = (self._save, self._undo, rates.astype("float32"))

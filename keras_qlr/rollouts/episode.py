@@ -12,7 +12,7 @@ from keras_qlr.control.controller import Cause, Controller, Reading
 from keras_qlr.control.policies import Opening, Policy, RulePolicy, Team
 from keras_qlr.control.signals import SIGNALS
 from keras_qlr.learning.runs import Runs, log_loss
-from keras_qlr.optimizers import to_numpy
+from keras_qlr.optimizers import batches_a_step, to_numpy
 from keras_qlr.rollouts.engine import Engine, Population
 from keras_qlr.tasks.task import Task, count_rows
 
@@ -154,15 +154,16 @@ class Episode:
         return Population(self.engine, self.start, self.size), clock
 
     def _spans(self, clock: Clock) -> Iterator[tuple[np.ndarray, bool]]:
-        """Row indices, shape (steps, batch), from check to check. The caller advances the clock."""
+        """Row indices (steps, batches a step, rows) for each span. The caller moves the clock."""
         rng = np.random.default_rng(self.task.seed)
+        group = batches_a_step(self.task.model)
         while not clock.finished:
             if time.monotonic() > self.deadline:
                 raise TimeoutError
             if clock.offset == 0:  # A short last batch is filled up from the first.
                 rows = count_rows(self.task.train)
                 order = rng.permutation(rows) if self.task.shuffle else np.arange(rows)
-                batches = np.resize(order, (clock.length, self.task.batch_size))
+                batches = np.resize(order, (clock.length, group, self.task.batch_size))
             end = clock.offset + clock.span()
             yield batches[clock.offset : end], end == clock.length
 

@@ -58,7 +58,7 @@ def _episode(job: Job, large: bool = False) -> Iterator[Episode]:
         task = job.source.task(job.split, job.seed, job.number)
         if task.model not in _ENGINES:
             if len(_ENGINES) >= _MOST_ENGINES:
-                del _ENGINES[next(iter(_ENGINES))]
+                _ENGINES.pop(next(iter(_ENGINES)))[0].restore_model()
             size = max(population_size(task.model, task.batch_size, job.source.population), 2)
             _ENGINES[task.model] = working_engine(task.model, task.train, task.batch_size, size)
         engine, size = _ENGINES[task.model]

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from keras_qlr.control.controller import RATE_LIMITS
+from keras_qlr.optimizers import batches_a_step
 
 __all__ = [
     "Rows",
@@ -49,7 +50,8 @@ class Task:
 
     @property
     def epoch_steps(self) -> int:
-        return math.ceil(count_rows(self.train) / self.batch_size)
+        batches = math.ceil(count_rows(self.train) / self.batch_size)
+        return max(batches // batches_a_step(self.model), 1)
 
 
 class TaskSource(Protocol):

@@ -1,6 +1,6 @@
 """The classic study: learned rate control against momentum, Delta-Bar-Delta, SuperSAB and RPROP.
 
-    KERAS_BACKEND=jax python -m examples.classic
+    KERAS_BACKEND=jax python examples/classic_study.py
 
 Every split learns its own policies, so no policy has seen the rows that it is tested on.
 """
@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from examples.classic import report, runs
-from examples.common import uci_sets
+from classic import report, runs
+from common import uci_sets
 from keras_qlr.reports.summary import explain
 from keras_qlr.rollouts.workers import open_executor
 
@@ -39,7 +39,7 @@ def main() -> None:
         for name in args.sets:
             policy = learned[name, 0]
             policy.provenance["command"] = shlex.join(
-                ["python", "-m", "examples.classic", *sys.argv[1:]]
+                ["python", "examples/classic_study.py", *sys.argv[1:]]
             )
             policy.save(args.out / f"{name}.json")
             print(f"## The first split's policy for {name}\n\n{explain(policy)}\n", flush=True)
