@@ -1,5 +1,6 @@
 """Q-tables and rule lists: both map a box of signal values to an action."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -50,6 +51,9 @@ class Policy:
                     if bound is not None:
                         boxes[side, row, _COLUMNS[name]] = bound
         return boxes
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "boxes"}
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the policy as JSON. A reader sees the old file or the new one, never a part."""
@@ -141,7 +145,11 @@ def check_condition(condition: Condition) -> None:
         if not isinstance(bounds, tuple | list) or len(bounds) != 2:
             raise ValueError(f"{name} needs a pair of bounds (low, high), got {bounds!r}")
         given = [bound for bound in bounds if bound is not None]
-        if not given or not np.isfinite(given).all() or (len(given) == 2 and given[0] >= given[1]):
+        if (
+            not given
+            or not all(map(math.isfinite, given))
+            or (len(given) == 2 and given[0] >= given[1])
+        ):
             raise ValueError(f"{name} needs a finite bound, and low below high, got {bounds!r}")
 
 

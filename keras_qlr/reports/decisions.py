@@ -58,10 +58,9 @@ def explain_decision(decision: Decision, policy: Policy) -> str | None:
     """One line on what changed and why, or None if nothing did."""
     changes = ["went back to the last good weights"] * decision["undone"]
     if decision["factor"] != 1:
+        factor = float(f"{decision['factor']:.2g}")
         verb = "raised" if decision["factor"] > 1 else "cut"
-        changes.append(
-            f"{verb} the learning rate x{decision['factor']:.2g}, to {decision['rate']:.2g}"
-        )
+        changes.append(f"{verb} the learning rate x{factor:g}, to {decision['rate']:.2g}")
     if not changes:
         return None
     if decision["cause"] != "policy":
