@@ -93,5 +93,6 @@ def traits_of(model: keras.Model) -> Traits:
     optimizer = leaf_optimizers(model.optimizer)[0]
     if isinstance(optimizer, keras.optimizers.SGD | keras.optimizers.RMSprop):
         pile_up = 1 / max(1 - optimizer.momentum, 0.01)
-        return Traits(pretrained, cross_entropy, optimizer.momentum, pile_up)
+        plain = isinstance(optimizer, keras.optimizers.SGD)
+        return Traits(pretrained, cross_entropy, optimizer.momentum, pile_up, plain)
     return Traits(pretrained, cross_entropy, getattr(optimizer, "beta_1", 0.0))

@@ -8,7 +8,7 @@ from keras_qlr.control.clock import Clock
 from keras_qlr.control.controller import Cause, Controller, Reading
 from keras_qlr.control.policies import Opening, Team
 from keras_qlr.control.signals import SIGNALS
-from keras_qlr.control.weights import WeightProbe, looks_trained
+from keras_qlr.control.weights import Traits, WeightProbe, looks_trained
 
 KEEP = RulePolicy((), None)
 PROBE = WeightProbe([("kernel", (4, 2))])
@@ -64,6 +64,21 @@ def test_first_step_sets_the_rate_for_the_opening_speed(step, undone):
     assert (verdict.cause[0], verdict.undo[0]) == (Cause.CALIBRATION, undone)
 
 
+def test_sgd_does_not_open_at_a_huge_rate_on_a_vanishing_gradient():
+    start, traits = np.ones((1, 8)), Traits(pile_up=10, plain=True)
+    run = controller(RulePolicy(()), probe=PROBE, sample=start, traits=traits)
+    check(run, 2.3, sample=start + 1e-5)
+    assert run.memory.base[0] == pytest.approx(0.04)
+
+
+def test_a_pretrained_model_is_not_sped_up_much_without_validation():
+    start, eager = np.ones((1, 8)), RulePolicy([Rule({}, "x10")])
+    run = controller(eager, probe=PROBE, sample=start, traits=Traits(pretrained=True))
+    for step in range(1, 9):
+        check(run, 1.0, sample=start + step * 1e-3)
+    assert run.memory.base / run.memory.anchor == pytest.approx([3])
+
+
 def test_weights_that_never_move_leave_the_rate_where_it_started():
     run = controller(RulePolicy(()), probe=PROBE, sample=np.ones((1, 8)))
     run_epochs(run, [1.0] * 10)
@@ -110,8 +125,8 @@ def test_rules_fire_in_priority_order_on_the_signals_as_documented():
     assert [signals[n] for n in ("loss_change", "val_excess", "progress")] == pytest.approx(
         [-0.2, 0.1, 0.2]
     )
-    assert (verdict.undo[0], verdict.factor[0]) == (True, 0.1)
-    assert run_epochs(run, [0.4], [0.49]).factor[0] == 3
+    assert (verdict.undo[0], verdict.factor[0]) == (True, pytest.approx(0.1))
+    assert run_epochs(run, [0.4], [0.49]).factor[0] == pytest.approx(3)
 
 
 @given(st.lists(st.floats(0.1, 2), min_size=6, max_size=6), st.sampled_from([2.0**-30, 2.0**20]))

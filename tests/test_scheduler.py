@@ -48,6 +48,14 @@ def test_the_other_shipped_policies_rescue_a_low_start(name):
     assert error(model) < 2 * GOOD
 
 
+def test_a_deep_network_under_momentum_is_not_killed():
+    model = make_model(
+        optimizers.SGD(momentum=0.9), middle=[keras.layers.Dense(16, "relu") for _ in range(8)]
+    )
+    fit(model, [QLearningRateScheduler()], epochs=25)
+    assert error(model) < 2 * GOOD
+
+
 def test_verbose_prints_a_line_for_each_change(capsys):
     callback = QLearningRateScheduler(RulePolicy([Rule({"epochs": (2, 2.1)}, "x0.3")]), verbose=1)
     fit(make_model(), [callback], epochs=3)

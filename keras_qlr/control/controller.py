@@ -19,6 +19,8 @@ _GAIN_LIMITS = (1e-4, 1e4)
 _CUTS = np.array([1, 0.3, 0.1, 0.01])  # By the number of diverged checks in a row.
 _OPENING_STEPS = 4  # Their losses set the level that counts as divergence.
 _CALIBRATION_CHECKS = 8
+_HIGHEST_PLAIN_OPENING = 0.4
+_HIGHEST_BLIND_GAIN = 3  # For a pretrained model with no validation to show what it is losing.
 _MOST_STRIKES = 3
 _MOST_FAILURES = 5
 _UNKNOWN = Traits()
@@ -120,6 +122,7 @@ class Controller:
     ) -> None:
         self.team, self.clock, self.probe = team, clock, probe
         self.bounds, self.validates_loss = bounds, validates_loss
+        self._ceiling = _HIGHEST_PLAIN_OPENING / traits.pile_up if traits.plain else np.inf
         runs = len(start_rate)
         speeds = [p.opening[traits.pretrained] if p.opening and probe else 0 for p in team.policies]
         self.target = np.broadcast_to(speeds, runs) / traits.pile_up**0.6
@@ -175,7 +178,7 @@ class Controller:
         cause, factor = self._guard(reading, loss, val, sample, opening, epoch)
         undo = (cause == Cause.NOT_FINITE) | (cause == Cause.LOSS_SOARED)
         if reading.steps and m.calibrations_left.any():
-            undo |= self._calibrate(sample, reading.steps, envelope, cause, factor)
+            undo |= self._calibrate(loss, sample, reading.steps, envelope, cause, factor)
         save = self._record(~undo, loss, val, reading.steps, envelope, opening)
 
         signals = state = action = None
@@ -199,8 +202,9 @@ class Controller:
             cause[late] = Cause.BEST_WAS_EARLIER
             undo |= late
 
+        before = m.base
         self._apply(factor, cause, save, undo, closes, sample, window_loss)
-        return Verdict(save, undo, cause, factor, signals, state, action)
+        return Verdict(save, undo, cause, m.base / before, signals, state, action)
 
     def _guard(
         self,
@@ -240,6 +244,7 @@ class Controller:
 
     def _calibrate(
         self,
+        loss: np.ndarray,
         sample: np.ndarray,
         steps: int,
         envelope: np.ndarray,
@@ -257,7 +262,10 @@ class Controller:
         move = sample - m.checked_sample
         # Over a few steps, movement grows faster than a random walk and slower than a line.
         speed = self.probe.movement(move, m.checked_sample)[1] / steps**0.75
-        wanted = self.target * envelope / speed
+        # A deep network's first gradients are tiny, and grow a hundredfold once it starts to learn.
+        # So under SGD a small step is no licence for a rate beyond what the loss's size suggests.
+        ceiling = self._ceiling / np.clip(np.nan_to_num(np.abs(loss), nan=1), 1e-30, 1)
+        wanted = np.minimum(self.target * envelope / speed, ceiling / m.base)
         measured = active & (speed > 0) & np.isfinite(speed) & (cause != Cause.NOT_FINITE)
         still = active & (speed == 0) & (cause == Cause.NONE)  # Lost in rounding, or skipped.
         factor[measured] = np.clip(wanted, 1e-9 if steps == 1 else 1e-3, 1e3)[measured]
@@ -268,7 +276,7 @@ class Controller:
         m.anchor = np.where(measured, m.base * factor, m.anchor)
         settled = measured & (wanted < 1e3) & (wanted > (1e-3 if steps == 1 else 0.1))
         m.calibrations_left = np.where(active & ~settled, m.calibrations_left - 1, 0)
-        return (measured & (speed > self.target)) | still
+        return (measured & (wanted < envelope)) | still
 
     def _record(
         self,
@@ -362,7 +370,8 @@ class Controller:
         m = self.memory
         # The policy cannot run the base off to where the way back would take the whole run.
         low = np.minimum(m.anchor * _GAIN_LIMITS[0], m.base)
-        high = np.maximum(m.anchor * _GAIN_LIMITS[1], m.base)
+        blind = (m.pretrained > 0) & (self.target > 0) & np.isnan(m.best_val)
+        high = np.maximum(m.anchor * np.where(blind, _HIGHEST_BLIND_GAIN, _GAIN_LIMITS[1]), m.base)
         base = m.base * factor
         m.base = np.clip(
             np.where(cause == Cause.POLICY, np.clip(base, low, high), base), *self.bounds

@@ -20,6 +20,7 @@ class Traits(NamedTuple):
     cross_entropy: bool = False  # Such a loss punishes overfitting much harder than others.
     momentum: float = 0.0
     pile_up: float = 1.0  # How far momentum lets later steps outgrow the first: 10 for SGD at 0.9.
+    plain: bool = False  # Whether steps are in proportion to the gradient, as SGD's are.
 
 
 class WeightProbe:
