@@ -27,16 +27,8 @@ from keras_qlr.learning.cross_entropy import CrossEntropy
 from keras_qlr.rollouts import model_search
 from keras_qlr.rollouts.workers import open_executor
 
-# Those on which 2,000 trials take under five minutes of one core.
-SEARCHABLE = (
-    "pima",
-    "breast-cancer",
-    "ionosphere",
-    "deep-mlp",
-    "unscaled",
-    "early-stop",
-    "early-stop-restore",
-)
+# The smallest workloads, on which a search runs thousands of trials in under a minute.
+SEARCHABLE = ("pima", "breast-cancer", "ionosphere", "unscaled", "early-stop-restore")
 METHODS = {
     "default": "Default",
     "search-ce": "CEPolicySearch",

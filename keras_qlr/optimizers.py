@@ -88,7 +88,9 @@ def loss_names(model: keras.Model) -> list[str]:
 
 def traits_of(model: keras.Model) -> Traits:
     vectors = [v for v in model.trainable_weights if len(v.shape) == 1 or v.name == "bias"]
-    pretrained = steps_taken(model) > 1 or looks_trained(to_numpy(v) for v in vectors)
+    # A model that its first execution builds is only looked at after it.
+    stepped = steps_taken(model) > model.steps_per_execution
+    pretrained = stepped or looks_trained(to_numpy(v) for v in vectors)
     cross_entropy = any(re.search("cross_?entropy|^(b|s?c)ce$", n) for n in loss_names(model))
     optimizer = leaf_optimizers(model.optimizer)[0]
     if isinstance(optimizer, keras.optimizers.SGD | keras.optimizers.RMSprop):
