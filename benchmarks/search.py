@@ -28,7 +28,7 @@ from keras_qlr.rollouts import model_search
 from keras_qlr.rollouts.workers import open_executor
 
 # The smallest workloads, on which a search runs thousands of trials in under a minute.
-SEARCHABLE = ("pima", "breast-cancer", "ionosphere", "unscaled", "early-stop-restore")
+SEARCHABLE = ("pima", "breast-cancer", "ionosphere", "early-stop-restore")
 METHODS = {
     "default": "Default",
     "search-ce": "CEPolicySearch",
