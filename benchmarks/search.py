@@ -77,7 +77,7 @@ def table() -> str:
         method: scoring.with_ratios(store.read(method), store.read("grid")) for method in METHODS
     }
     searched = runs["search-ce"]
-    runs["default"] = runs["default"].merge(searched[[*scoring.PAIR, "start"]])
+    runs["default"] = runs["default"].query("start == 1").merge(searched[scoring.PAIR])
     ratios = pd.DataFrame(
         {
             METHODS[m]: rows.groupby("workload")["last"].agg(scoring.geometric_mean)

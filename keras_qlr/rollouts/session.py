@@ -162,6 +162,8 @@ class Session:
                 "Learning gave no clear gain, so this is the shipped policy unchanged."
             )
             self.console.print(details["note"])
+        elif gains.mean() < -0.05:
+            self.console.print("The result is worse than where learning began: give it more time.")
         return self._with_provenance(policy, details)
 
     def _with_provenance(self, policy: Any, details: dict[str, Any]) -> Policy:

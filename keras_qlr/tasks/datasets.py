@@ -78,7 +78,7 @@ def _teacher(net: Network, rows: int, rng: np.random.Generator) -> Data:
 
 def _clusters(net: Network, rows: int, rng: np.random.Generator) -> Data:
     """Classes that barely overlap: a network soon fits them, and then grows overconfident."""
-    inputs = rng.integers(4, net.inputs + 1)
+    inputs = int(rng.integers(4, net.inputs + 1))
     centres = rng.normal(size=(net.classes * rng.integers(1, 4), inputs))
     members = rng.integers(len(centres), size=rows)
     x = centres[members] + rng.normal(0, rng.uniform(0.12, 0.3) * inputs**0.5, (rows, inputs))
