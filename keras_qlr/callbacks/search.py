@@ -138,12 +138,7 @@ class CEPolicySearch(QLearningRateScheduler):
         if trials is None:
             return
         if epoch + 1 == trials.epochs.stop:
-            monitored = self._options.monitor.read(logs)
-            score = logs.get("loss", math.nan) if monitored is None else monitored
-            trials.finish(score, logs, self.decisions)
-            self._keep(trials.best_policy, {"trials": trials.number + 1})
-            self.history = [generation._asdict() for generation in self._search.history]
-            self._say(f"Trial {trials.number + 1}: score {score:.4g}, best {trials.best_score:.4g}")
+            self._finish_trial(trials, logs)
         if epoch + 1 == self.params["epochs"] and trials.best_logs:
             self.restore_best_trial()
             logs.update(trials.best_logs)
@@ -151,9 +146,21 @@ class CEPolicySearch(QLearningRateScheduler):
         logs["trial"] = float(trials.number)
 
     def on_train_end(self, logs: Logs = None) -> None:
+        trials, run = self._trials, self._run
+        if trials and trials.running and run and run.saved_logs:
+            run.snapshot.restore()  # A trial that was stopped competes with its best epoch.
+            self._finish_trial(trials, run.saved_logs)
         self.restore_best_trial()  # After an early stop; a full run has done it in its last epoch.
         self.policy = self.best_policy
         super().on_train_end(logs)
+
+    def _finish_trial(self, trials: Trials, logs: dict[str, Any]) -> None:
+        monitored = self._options.monitor.read(logs)
+        score = logs.get("loss", math.nan) if monitored is None else monitored
+        trials.finish(score, logs, self.decisions)
+        self._keep(trials.best_policy, {"trials": trials.number + 1})
+        self.history = [generation._asdict() for generation in self._search.history]
+        self._say(f"Trial {trials.number + 1}: score {score:.4g}, best {trials.best_score:.4g}")
 
     def _prepare(self, epochs: range) -> None:
         self.policy = self.best_policy = self._incumbent

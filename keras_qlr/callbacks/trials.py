@@ -35,7 +35,7 @@ class Trials:
         self._search, self._rng = search, rng
         self._starts = [*epochs[::trial_epochs][: len(epochs) // trial_epochs], epochs.stop]
         self._initial, self._best = Snapshot(model), Snapshot(model)
-        self.number = 0
+        self.number, self.running = 0, True
         self.policy = self.best_policy = incumbent
         self.best_score = math.inf
         self.best_logs: dict[str, Any] = {}
@@ -62,6 +62,7 @@ class Trials:
 
     def finish(self, score: float, logs: dict[str, Any], decisions: list[Decision]) -> None:
         """Record the current trial, whose weights the model holds. Lower scores are better."""
+        self.running = False
         if self.number == 0:
             self._yardstick = score
         else:
@@ -76,7 +77,7 @@ class Trials:
 
     def begin_next(self) -> None:
         """Put the model back at its initial weights and optimizer state, under a new policy."""
-        self.number += 1
+        self.number, self.running = self.number + 1, True
         if not self._asked:
             left = len(self._starts) - 1 - self.number
             self._asked = self._search.ask(min(_GENERATION, left), self._rng)
