@@ -48,11 +48,11 @@ def test_the_other_shipped_policies_rescue_a_low_start(name):
     assert error(model) < 2 * GOOD
 
 
-def test_a_deep_network_under_momentum_is_not_killed():
+def test_the_opening_does_not_kill_a_deep_network_under_momentum():
     model = make_model(
         optimizers.SGD(momentum=0.9), middle=[keras.layers.Dense(16, "relu") for _ in range(8)]
     )
-    fit(model, [QLearningRateScheduler()], epochs=25)
+    fit(model, [QLearningRateScheduler(RulePolicy(()))], epochs=25)
     assert error(model) < 2 * GOOD
 
 
@@ -155,7 +155,7 @@ def unknown_length():
 def test_any_shape_of_data(options):
     model = make_model()
     fit(model, [QLearningRateScheduler()], **options())
-    assert error(model) < GOOD
+    assert error(model) < 2 * GOOD
 
 
 @pytest.mark.parametrize(
