@@ -5,9 +5,9 @@ from contextlib import nullcontext
 from typing import Any
 
 import keras
-import numpy as np
 
 from keras_qlr.control.weights import Traits, looks_trained
+from keras_qlr.variables import to_numpy
 
 __all__ = [
     "batches_a_step",
@@ -16,13 +16,17 @@ __all__ = [
     "rate_variables",
     "state_variables",
     "steps_taken",
-    "to_numpy",
     "traits_of",
 ]
 
-
-def to_numpy(value: Any) -> np.ndarray:
-    return keras.ops.convert_to_numpy(value)
+# The opening is measured on the first step. Under gradient noise Adam's later steps shrink to a
+# quarter of it. Those of the first group stay as large, and those of the last shrink further.
+_PACES = {
+    **{"Lion": 0.2, "Lamb": 0.2, "Muon": 0.3},
+    **{"Adam": 1.0, "SGD": 1.0, "Adadelta": 1.0},
+    **{"RMSprop": 2.0, "Adagrad": 2.0, "Adamax": 3.0},
+}
+_PLAIN_RATES = {"SGD": 1.0, "Adagrad": 10.0, "Adadelta": 100.0}  # The last two at small gradients.
 
 
 def leaf_optimizers(optimizer: Any) -> list[Any]:
@@ -92,9 +96,14 @@ def traits_of(model: keras.Model) -> Traits:
     stepped = steps_taken(model) > model.steps_per_execution
     pretrained = stepped or looks_trained(to_numpy(v) for v in vectors)
     cross_entropy = any(re.search("cross_?entropy|^(b|s?c)ce$", n) for n in loss_names(model))
+    new_head = pretrained and bool(vectors) and not to_numpy(vectors[-1]).any()
     optimizer = leaf_optimizers(model.optimizer)[0]
-    if isinstance(optimizer, keras.optimizers.SGD | keras.optimizers.RMSprop):
-        pile_up = 1 / max(1 - optimizer.momentum, 0.01)
-        plain = isinstance(optimizer, keras.optimizers.SGD)
-        return Traits(pretrained, cross_entropy, optimizer.momentum, pile_up, plain)
-    return Traits(pretrained, cross_entropy, getattr(optimizer, "beta_1", 0.0))
+    kinds = (kind.__name__ for kind in type(optimizer).__mro__)
+    kind = next((kind for kind in kinds if kind in _PACES), "Adam")
+    pace, plain_rate = _PACES[kind], _PLAIN_RATES.get(kind, 0.0)
+    momentum = getattr(optimizer, "beta_1", 0.0)
+    if kind in ("SGD", "RMSprop"):  # Their momentum adds steps up, where Adam's averages them.
+        momentum = optimizer.momentum
+        share = max(1 - momentum, 0.01)
+        pace, plain_rate = pace * share**0.6, plain_rate * share
+    return Traits(pretrained, cross_entropy, momentum, pace, plain_rate, new_head)

@@ -4,8 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keras_qlr import Rule, RulePolicy, load_policy
-from keras_qlr.control.clock import Clock
-from keras_qlr.control.controller import Cause, Controller, Reading
+from keras_qlr.control.checks import Cause, Reading
+from keras_qlr.control.clock import Clock, Patience
+from keras_qlr.control.controller import Controller
 from keras_qlr.control.policies import Opening, Team
 from keras_qlr.control.signals import SIGNALS
 from keras_qlr.control.weights import Traits, WeightProbe, looks_trained
@@ -48,9 +49,8 @@ def test_checks_tile_the_run_and_decisions_stay_few(epochs, steps):
 
 
 def test_envelope_warms_up_then_decays_linearly():
-    assert Clock(100, 10, steps=4, offset=4, decided_at=4).envelope() == pytest.approx(
-        5.5 / 32, 0.01
-    )
+    early = Clock(100, 10, steps=4, offset=4, decided_at=4)
+    assert early.envelope() == pytest.approx(5.5 / 250, 0.01)
     assert Clock(100, 10, epoch=50, steps=500, decided_at=500).envelope() == pytest.approx(0.495)
 
 
@@ -65,10 +65,10 @@ def test_first_step_sets_the_rate_for_the_opening_speed(step, undone):
 
 
 def test_sgd_does_not_open_at_a_huge_rate_on_a_vanishing_gradient():
-    start, traits = np.ones((1, 8)), Traits(pile_up=10, plain=True)
+    start, traits = np.ones((1, 8)), Traits(momentum=0.9, plain_rate=0.1)
     run = controller(RulePolicy(()), probe=PROBE, sample=start, traits=traits)
     check(run, 2.3, sample=start + 1e-5)
-    assert run.memory.base[0] == pytest.approx(0.04)
+    assert run.memory.base[0] == pytest.approx(0.03)
 
 
 def test_a_pretrained_model_is_not_sped_up_much_without_validation():
@@ -77,6 +77,56 @@ def test_a_pretrained_model_is_not_sped_up_much_without_validation():
     for step in range(1, 9):
         check(run, 1.0, sample=start + step * 1e-3)
     assert run.memory.base / run.memory.anchor == pytest.approx([3])
+
+
+@pytest.mark.parametrize(
+    ("clock", "steps"),
+    [
+        (Clock(8, 100), 200),
+        (Clock(1000, 50), 500),
+        (Clock(100, 5000), 2000),
+        (Clock(1000, 50, patience=Patience(3)), 150),
+        (Clock(30, 50, epoch=26), 50),
+    ],
+)
+def test_the_warm_up_fits_the_part_of_the_run_that_will_happen(clock, steps):
+    assert clock.warm_up == steps
+
+
+def test_a_raise_that_doubles_the_loss_is_taken_back_and_not_repeated():
+    run = controller(RulePolicy([Rule({"epochs": (3, None)}, "x10")], None), steps=20)
+    run_epochs(run, [1, 0.5, 0.2])
+    assert run.memory.base[0] == pytest.approx(0.1)
+    verdict = run_epochs(run, [0.6])
+    assert (verdict.cause[0], verdict.undo[0]) == (Cause.RAISED_TOO_FAR, True)
+    run_epochs(run, [0.2])
+    assert run.memory.base[0] < 0.1
+
+
+def test_a_jump_in_the_loss_is_left_to_the_policy_if_it_has_not_raised_the_rate():
+    assert not run_epochs(controller(steps=20), [1, 0.5, 0.2, 0.6]).undo[0]
+
+
+def test_a_lurch_of_the_weights_is_undone_even_if_the_loss_falls():
+    run = controller(probe=PROBE, sample=np.ones((1, 8)))
+    run_epochs(run, [1, 0.9])
+    verdict = check(run, 0.5, sample=np.full((1, 8), 20.0))
+    assert (verdict.cause[0], verdict.undo[0], verdict.factor[0]) == (Cause.LURCHED, True, 0.1)
+
+
+@given(st.lists(st.floats(0.5, 1), min_size=30, max_size=30), st.integers(1, 8), st.floats(0, 0.1))
+def test_patience_runs_out_when_early_stopping_would_stop(values, epochs, min_delta):
+    run = controller(epochs=1000)
+    run.clock.patience = Patience(epochs, min_delta)
+    best, waited = np.inf, 0
+    for value in values:
+        verdict = run_epochs(run, [1], [value])
+        best, waited = (value, 0) if value < best - min_delta else (best, waited + 1)
+        assert run.out_of_patience[0] == (waited == epochs)
+        if waited == epochs:
+            assert verdict.save[0] != verdict.undo[0]  # It ends on its best weights.
+            assert run.memory.cooling[0] < 0.2
+            break
 
 
 def test_weights_that_never_move_leave_the_rate_where_it_started():

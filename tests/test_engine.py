@@ -5,10 +5,10 @@ import pytest
 from keras_qlr import QLearningRateScheduler, load_policy
 from keras_qlr.control.actions import ACTIONS
 from keras_qlr.control.policies import Team
-from keras_qlr.optimizers import to_numpy
 from keras_qlr.rollouts.engine import Engine, Population, population_size
 from keras_qlr.rollouts.episode import Episode
 from keras_qlr.tasks.task import Task
+from keras_qlr.variables import to_numpy
 
 from .helpers import VAL, X, Y, fit, make_model, same
 

@@ -2,8 +2,10 @@
 
 import copy
 import pickle
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -11,9 +13,22 @@ import pandas as pd
 import pytest
 from keras import callbacks
 
-from keras_qlr import QLearningRateScheduler
+from keras_qlr import QLearningRateScheduler, RulePolicy
 
-from .helpers import GOOD, VAL, Sabotage, X, Y, error, fit, make_model, only_tensorflow, rate, same
+from .helpers import (
+    BACKEND,
+    GOOD,
+    VAL,
+    Sabotage,
+    X,
+    Y,
+    error,
+    fit,
+    make_model,
+    only_tensorflow,
+    rate,
+    same,
+)
 
 
 @pytest.mark.parametrize("place", [0, 4])
@@ -33,6 +48,19 @@ def test_neighbours_see_only_scores_that_the_weights_earned(place, tmp_path):
     assert stopper.best == saver.best == pytest.approx(error(model), rel=1e-3)
     logged = pd.read_csv(tmp_path / "log.csv")["learning_rate"]
     assert list(logged) == pytest.approx(history["learning_rate"])
+
+
+@pytest.mark.parametrize("monitor", ["val_loss", "loss"])
+def test_a_run_that_stops_early_cools_down_first(monitor):
+    model, stopper = make_model(), callbacks.EarlyStopping(monitor, min_delta=0.01, patience=5)
+    validation = VAL if monitor == "val_loss" else None
+    keep = QLearningRateScheduler(RulePolicy(()))
+    history = fit(model, [stopper, keep], epochs=1000, validation_data=validation)
+    assert history["learning_rate"][-1] < 0.25 * max(history["learning_rate"])
+    assert error(model) < GOOD
+    if validation:
+        assert error(model) == pytest.approx(min(history["val_loss"]), rel=1e-3)
+        assert history["val_loss"][-1] == min(history["val_loss"])
 
 
 def test_terminate_on_nan_wins_and_leaves_good_weights():
@@ -122,7 +150,7 @@ def test_an_interrupted_fit_does_not_lose_the_users_rate():
 def run_script(script, *args):
     prelude = "import sys, keras\nfrom keras_qlr import *\nfrom tests.helpers import *\n"
     return subprocess.run(
-        [sys.executable, "-c", script.replace("IMPORTS", prelude), *args]
+        [sys.executable, "-c", script.replace("IMPORTS", prelude), *args], timeout=200
     ).returncode
 
 
@@ -166,6 +194,43 @@ for variable in (*model.weights, model.optimizer.learning_rate):
     assert same([first.numpy()], [second.numpy()])
 """
     assert run_script(mirrored) == 0
+
+
+JOIN = {
+    "jax": """
+import jax, keras
+jax.config.update("jax_cpu_collectives_implementation", "gloo")
+jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
+keras.distribution.set_distribution(keras.distribution.DataParallel(auto_shard_dataset=False))
+""",
+    "torch": """
+import torch
+torch.distributed.init_process_group("gloo", f"tcp://{address}", rank=rank, world_size=2)
+""",
+}
+
+
+@pytest.mark.skipif(BACKEND not in JOIN, reason="Keras has no multi-worker fit on TensorFlow")
+def test_two_processes_with_different_rows_take_the_same_actions(tmp_path):
+    script = f"""
+import sys
+rank, address = int(sys.argv[1]), sys.argv[2]
+{JOIN[BACKEND]}
+IMPORTS
+model, callback = make_model(), QLearningRateScheduler()
+options = {{"x": X[rank::2], "y": Y[rank::2], "batch_size": 16}}
+fit(model, [callback], **options)
+assert error(model) < GOOD
+open(sys.argv[3] + f"/{{rank}}", "w").write(repr((callback.decisions, model.get_weights())))
+with pytest.raises(ValueError, match="several processes"):
+    fit(model, [CEPolicySearch(X, Y)], **options)
+"""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    with ThreadPoolExecutor(2) as pool:
+        codes = pool.map(lambda rank: run_script(script, rank, address, tmp_path), "01")
+    assert list(codes) == [0, 0]
+    assert (tmp_path / "0").read_text() == (tmp_path / "1").read_text()
 
 
 @only_tensorflow

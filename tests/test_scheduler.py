@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from keras_qlr import QLearningRateScheduler, Rule, RulePolicy
+from keras_qlr.variables import peek, read_values, write_values
 
 from .helpers import (
     BACKEND,
@@ -48,12 +49,38 @@ def test_the_other_shipped_policies_rescue_a_low_start(name):
     assert error(model) < 2 * GOOD
 
 
-def test_the_opening_does_not_kill_a_deep_network_under_momentum():
-    model = make_model(
-        optimizers.SGD(momentum=0.9), middle=[keras.layers.Dense(16, "relu") for _ in range(8)]
-    )
-    fit(model, [QLearningRateScheduler(RulePolicy(()))], epochs=25)
-    assert error(model) < 2 * GOOD
+def test_a_deep_network_under_momentum_is_not_ruined_from_any_initialisation():
+    deep = [keras.layers.Dense(16, "relu") for _ in range(8)]
+    model, rng = make_model(optimizers.SGD(momentum=0.9), middle=deep), np.random.default_rng(0)
+    model.optimizer.build(model.trainable_variables)
+    weights, fresh = model.get_weights(), read_values(model.optimizer.variables)
+    for _ in range(5):
+        model.set_weights([rng.permutation(w.ravel()).reshape(w.shape) for w in weights])
+        write_values(model.optimizer.variables, fresh)
+        fit(model, [QLearningRateScheduler()], epochs=25)
+        assert error(model) < GOOD
+
+
+@pytest.mark.parametrize("new_head", [False, True])
+def test_a_pretrained_model_and_its_new_head_are_recognised(new_head):
+    model, callback = make_model("adam"), QLearningRateScheduler()
+    fit(model, [], epochs=2)
+    if new_head:
+        model = keras.Sequential([keras.Input((4,)), model.layers[0], keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    fit(model, [callback], epochs=2)
+    seen = {(d["pretrained"], d["new_head"]) for d in callback.decisions if d["action"]}
+    assert seen == {(1, new_head)}
+
+
+def test_large_weights_are_saved_and_restored_exactly():
+    variable = keras.Variable(np.arange(2**17, dtype="float32").reshape(512, -1))
+    values = read_values([variable])
+    for _ in range(2):
+        variable.assign_add(keras.ops.ones(variable.shape))
+        assert peek(variable, (slice(0, 1), slice(0, 2))).tolist() == [[1, 2]]
+        write_values([variable], values)
+    assert np.array_equal(values[0].ravel(), np.arange(2**17))
 
 
 def test_verbose_prints_a_line_for_each_change(capsys):
@@ -155,7 +182,7 @@ def unknown_length():
 def test_any_shape_of_data(options):
     model = make_model()
     fit(model, [QLearningRateScheduler()], **options())
-    assert error(model) < 2 * GOOD
+    assert error(model) < GOOD
 
 
 @pytest.mark.parametrize(

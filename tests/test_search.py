@@ -9,6 +9,7 @@ from keras_qlr.rollouts import model_search
 
 from .helpers import BACKEND, GOOD, VAL, X, Y, error, fit, make_model, only_tensorflow, rate, same
 
+optimizers = keras.optimizers
 compiling = pytest.mark.skipif(BACKEND == "torch", reason="torch has only plain runs")
 
 
@@ -59,6 +60,48 @@ def test_a_search_with_accumulation_and_early_stopping_and_no_built_model(short)
     search = CEPolicySearch(X, Y, VAL, max_seconds=8)
     fit(model, [keras.callbacks.EarlyStopping(patience=3), search], epochs=1000)
     assert error(model) < GOOD
+
+
+def mixed_precision():
+    keras.config.set_dtype_policy("mixed_float16")
+    try:
+        return make_model()
+    finally:
+        keras.config.set_dtype_policy("float32")
+
+
+def two_rates():
+    if not hasattr(optimizers, "MultiOptimizer"):
+        pytest.skip("needs Keras 3.15")
+    parts = optimizers.OptimizerMap(optimizers.Adam(1e-5), {".*bias": optimizers.SGD(1e-6)})
+    return make_model(optimizers.MultiOptimizer(parts))
+
+
+def frozen_and_negative():
+    model = make_model(middle=[keras.layers.BatchNormalization(trainable=False)])
+    optimizer = optimizers.Adam(1e-5, use_ema=True, ema_momentum=0.5)
+    model.compile(optimizer, lambda y, p: keras.ops.square(y - p) - 100)
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:keras_qlr. using slower")
+@pytest.mark.parametrize("build", [mixed_precision, two_rates, frozen_and_negative])
+def test_both_searches_work_where_the_scheduler_does(build):
+    model = build()
+    fit(model, [CEPolicySearch(X, Y, VAL, max_seconds=4)], epochs=8)
+    assert error(model) < 2 * GOOD
+    model = build()
+    fit(model, [CEPolicySearch(trial_epochs=6)], epochs=24, validation_freq=4)
+    assert error(model) < 2 * GOOD
+
+
+@pytest.mark.parametrize("data", [(), (X, Y)], ids=["without-data", "with-data"])
+def test_both_searches_refuse_what_the_scheduler_does(data):
+    schedule = optimizers.schedules.CosineDecay(0.1, 10)
+    with pytest.raises(ValueError, match="plain number"):
+        fit(make_model(optimizers.Adam(schedule)), [CEPolicySearch(*data)], epochs=12)
+    with pytest.raises(ValueError, match="also sets"):
+        fit(make_model(), [CEPolicySearch(*data), keras.callbacks.ReduceLROnPlateau()], epochs=12)
 
 
 @compiling

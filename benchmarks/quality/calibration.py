@@ -9,12 +9,12 @@ import pandas as pd
 
 from keras_qlr.tasks.mix import Mix
 from keras_qlr.tasks.task import Task
+from keras_qlr.variables import read_values, write_values
 
 from . import scoring
 from .protocol import GRID_STEPS, grid_multiple
 from .schedules import GreedyLR, WarmupCosine
 from .store import CALIBRATION
-from .trainer import read_values, write_values
 
 MULTIPLES = [grid_multiple(step) for step in GRID_STEPS]
 # Factor and patience, beginning with GreedyLR's own defaults.
@@ -77,7 +77,9 @@ def _ratios(task: Task) -> tuple[Any, Any]:
 
 
 def _fit(task: Task, rate: float, callbacks: Sequence[keras.callbacks.Callback]) -> None:
-    stops = [] if task.patience is None else [keras.callbacks.EarlyStopping(patience=task.patience)]
+    stops = []
+    if patience := task.patience:
+        stops = [keras.callbacks.EarlyStopping("val_loss", patience.min_delta, patience.epochs)]
     keras.utils.set_random_seed(task.seed)
     task.model.optimizer.learning_rate = rate
     task.model.fit(

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import keras
 import numpy as np
+
+from keras_qlr.variables import read_values, write_values
 
 from .splits import Split, is_classification, loss_and_accuracy, split_rows
 from .workloads import Workload
@@ -163,14 +164,3 @@ class Trainer:
 
     def _measure(self, x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
         return loss_and_accuracy(self.model.predict_on_batch(x), y)
-
-
-def read_values(variables: Sequence[Any]) -> list[np.ndarray]:
-    """Copies of the variables that later training cannot change."""
-    return [np.array(keras.ops.convert_to_numpy(variable)) for variable in variables]
-
-
-def write_values(variables: Sequence[Any], values: Sequence[np.ndarray]) -> None:
-    """Put back what ``read_values`` returned."""
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value.copy())  # A backend may adopt the array and train in its memory.

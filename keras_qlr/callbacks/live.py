@@ -11,11 +11,10 @@ import numpy as np
 
 from keras_qlr.control.controller import RATE_LIMITS
 from keras_qlr.control.weights import WeightProbe
-from keras_qlr.optimizers import rate_variables, state_variables, to_numpy
+from keras_qlr.optimizers import rate_variables, state_variables
+from keras_qlr.variables import peek, read_values, to_numpy, write_values
 
 __all__ = ["LossMeter", "Rates", "Snapshot", "sample_weights"]
-
-_COPIED_WHOLE = 2**16  # Below this many entries, a copy is cheaper than a slice on the device.
 
 
 class Rates:
@@ -63,15 +62,14 @@ class Snapshot:
         if isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer):
             left_out.append(model.optimizer.dynamic_scale)  # It would only have to fall again.
         self._variables = [v for v in variables if not any(v is other for other in left_out)]
-        self.values = [np.array(to_numpy(variable)) for variable in self._variables]
+        self.values = read_values(self._variables)
 
     def save(self) -> None:
         for value, variable in zip(self.values, self._variables, strict=True):
-            np.copyto(value, to_numpy(variable))
+            np.copyto(value, peek(variable))
 
     def restore(self) -> None:
-        for value, variable in zip(self.values, self._variables, strict=True):
-            variable.assign(value.copy())  # A backend may adopt the buffer that it is given.
+        write_values(self._variables, self.values)
 
 
 class LossMeter:
@@ -101,10 +99,5 @@ class LossMeter:
 def sample_weights(model: keras.Model, probe: WeightProbe) -> np.ndarray:
     """The probe's sample, shape (1, size)."""
     variables = model.trainable_variables
-    parts = [
-        to_numpy(variables[i])[where]
-        if math.prod(variables[i].shape) < _COPIED_WHOLE
-        else to_numpy(keras.ops.convert_to_tensor(variables[i])[where])
-        for i, where in probe.slices.items()
-    ]
+    parts = [peek(variables[i], where) for i, where in probe.slices.items()]
     return np.concatenate(parts, axis=None, dtype=float)[None]

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from keras import callbacks
 
-__all__ = ["backup_folder", "go_first", "refuse_rivals"]
+from keras_qlr.control.clock import Patience
+
+__all__ = ["backup_folder", "go_first", "patience_of", "refuse_rivals"]
 
 
 def go_first(callback: callbacks.Callback) -> list[callbacks.Callback]:
@@ -35,6 +37,22 @@ def refuse_rivals(others: list[callbacks.Callback], own_kind: type) -> None:
                 f"{type(other).__name__} also sets the learning rate, and the two callbacks would "
                 "undo each other's work. Remove one of them."
             )
+
+
+def patience_of(others: list[callbacks.Callback], monitor: str) -> Patience | None:
+    """That of the least patient `EarlyStopping`, with `min_delta` if it is in a unit we read."""
+    return min(
+        (
+            Patience(
+                max(other.patience, 1),
+                float(abs(other.min_delta)) * (other.monitor in (monitor, "loss")),
+                other.monitor.startswith("val_"),
+            )
+            for other in others
+            if isinstance(other, callbacks.EarlyStopping)
+        ),
+        default=None,
+    )
 
 
 def backup_folder(others: list[callbacks.Callback]) -> Path | None:

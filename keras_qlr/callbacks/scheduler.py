@@ -10,7 +10,7 @@ import keras
 
 from keras_qlr.callbacks import carry_over
 from keras_qlr.callbacks.monitor import Monitor
-from keras_qlr.callbacks.neighbours import backup_folder, go_first, refuse_rivals
+from keras_qlr.callbacks.neighbours import backup_folder, go_first, patience_of, refuse_rivals
 from keras_qlr.callbacks.steering import Options, Steering
 from keras_qlr.control.policies import Policy
 from keras_qlr.control.policy_file import load_policy
@@ -85,6 +85,7 @@ class QLearningRateScheduler(keras.callbacks.Callback):
         self._run, self._epochs, self.decisions = None, None, []
         self._monitored = self._vetted = False
         self._options.after_bar = self.params["verbose"] in (1, "auto")
+        self._options.patience = patience_of(self._others, self._options.monitor.name)
         refuse_rivals(self._others, QLearningRateScheduler)
         self._options.monitor.check()
         carry_over.track(self.model)

@@ -13,6 +13,7 @@ import numpy as np
 from keras_qlr.callbacks import carry_over
 from keras_qlr.callbacks.live import Snapshot
 from keras_qlr.callbacks.neighbours import backup_folder
+from keras_qlr.callbacks.processes import process_count
 from keras_qlr.callbacks.scheduler import Logs, QLearningRateScheduler
 from keras_qlr.callbacks.steering import Steering
 from keras_qlr.callbacks.trials import Trials
@@ -184,7 +185,8 @@ class CEPolicySearch(QLearningRateScheduler):
             raise ValueError(
                 "A search without data needs a built model. Start it with keras.Input."
             )
-        if (self._patience() or math.inf) < 2 * length:
+        stopping, self._options.patience = self._options.patience, None  # It spans the trials.
+        if stopping and stopping.epochs < 2 * length:
             warnings.warn(
                 f"keras_qlr: the loss starts afresh every {length} epochs, so EarlyStopping with a "
                 f"patience under {2 * length} may end the search after its first trials.",
@@ -192,11 +194,6 @@ class CEPolicySearch(QLearningRateScheduler):
                 stacklevel=2,
             )
         self._trials = Trials(self.model, epochs, length, self._search, self._incumbent, rng)
-
-    def _patience(self) -> int | None:
-        """That of an EarlyStopping in the same fit, if there is one."""
-        stoppers = (o for o in self._others if isinstance(o, keras.callbacks.EarlyStopping))
-        return min((max(stopper.patience, 1) for stopper in stoppers), default=None)
 
     def _steer(self, epochs: range) -> Steering:
         return super()._steer(range(len(self._trials.epochs)) if self._trials else epochs)
@@ -206,6 +203,11 @@ class CEPolicySearch(QLearningRateScheduler):
 
     def _search_on_copies(self, epochs: int, rng: np.random.Generator) -> None:
         assert self._train
+        if process_count() > 1:
+            raise ValueError(
+                "A search with data runs by the clock, so several processes would find different "
+                "policies. Search in one, and give `best_policy` to QLearningRateScheduler."
+            )
         deadline, model = time.monotonic() + self.max_seconds, self.model
         batch_size = self.batch_size or _batch_size(count_rows(self._train), self.params["steps"])
         build_for(model, take_rows(self._train, np.arange(2)))
@@ -214,7 +216,7 @@ class CEPolicySearch(QLearningRateScheduler):
         try:
             size = population_size(model, batch_size, 32 if model.count_params() < 20_000 else 8)
             bounds = self._rates.bounds(self._options.min_lr, self._options.max_lr)
-            patience = self._patience() if self._validation else None
+            patience = self._options.patience
             engine, size = working_engine(model, self._train, batch_size, size)
             tasks = resplit_tasks(model, self._train, self._validation, batch_size, epochs, rng)
             tasks = (replace(task, bounds=bounds, patience=patience) for task in tasks)

@@ -10,10 +10,13 @@ import numpy as np
 
 from keras_qlr.callbacks.live import LossMeter, Rates, Snapshot, sample_weights
 from keras_qlr.callbacks.monitor import Monitor
-from keras_qlr.control.clock import Clock
-from keras_qlr.control.controller import Cause, Controller, Memory, Reading, Verdict
+from keras_qlr.callbacks.processes import agreed
+from keras_qlr.control.checks import Cause, Reading, Verdict
+from keras_qlr.control.clock import Clock, Patience
+from keras_qlr.control.controller import Controller
+from keras_qlr.control.memory import Memory
 from keras_qlr.control.policies import Policy, Team
-from keras_qlr.control.weights import WeightProbe
+from keras_qlr.control.weights import Traits, WeightProbe
 from keras_qlr.optimizers import batches_a_step, traits_of
 from keras_qlr.reports.decisions import Decision, explain_decision, record_decision
 
@@ -27,6 +30,7 @@ class Options:
     max_lr: float
     verbose: int
     after_bar: bool = False  # Whether a progress bar holds the current line.
+    patience: Patience | None = None  # That of an EarlyStopping in the same fit.
 
 
 class Steering:
@@ -60,7 +64,7 @@ class Steering:
         steps = max(batches // self._accumulated, 1) if batches else None
         self.controller = Controller(
             Team([policy]),
-            Clock(epochs.stop, steps, epochs.start),
+            Clock(epochs.stop, steps, epochs.start, patience=options.patience),
             np.array([max(rates.own)]),
             probe,
             sample_weights(model, probe) if probe else None,
@@ -89,7 +93,7 @@ class Steering:
         self._notice_other_writers()
         if batch > 0:
             verdict = self._check(model, batch, self.meter.read(model), None, epoch_end=False)
-            if verdict.cause[0] in (Cause.NOT_FINITE, Cause.LOSS_SOARED):
+            if verdict.undo[0] and verdict.cause[0] not in (Cause.POLICY, Cause.CALIBRATION):
                 model.reset_metrics()  # Or the discarded batches would stay in the epoch's means.
                 self.meter.reset()
         clock = self.controller.clock
@@ -133,6 +137,7 @@ class Steering:
     ) -> Verdict:
         controller = self.controller
         epoch, probe = controller.clock.epoch, controller.probe
+        loss, validation = agreed(loss), agreed(validation)
         reading = Reading(
             (self._spare_batches + batches) // self._accumulated - controller.clock.offset,
             epoch_end,
@@ -143,9 +148,7 @@ class Steering:
         verdict = controller.check(reading)
         if verdict.save[0]:
             self.snapshot.save()
-            if (
-                not epoch_end
-            ):  # Of the last epoch's scores, only the training ones stay a fair guide.
+            if not epoch_end:  # Of the last epoch's scores, only the training ones stay fair.
                 self.saved_logs = {k: v for k, v in self.saved_logs.items() if k[:4] != "val_"}
         if verdict.undo[0]:
             self.snapshot.restore()
@@ -180,7 +183,7 @@ class Steering:
         """All that a resumed run needs, as JSON-ready values and arrays."""
         header = {
             "clock": asdict(self.controller.clock),
-            "target": self.controller.target.tolist(),
+            "traits": self.controller.traits._asdict(),
             "own_rates": self.rates.own,
             "spare_batches": self._spare_batches,
             "saved_logs": self.saved_logs,
@@ -192,9 +195,10 @@ class Steering:
     def restore(self, header: dict[str, Any], memory: dict[str, np.ndarray]) -> None:
         """Take up a run from its `state`, keeping this one's planned end."""
         controller = self.controller
-        controller.clock = Clock(**header["clock"] | {"epochs": controller.clock.epochs})
+        end = {"epochs": controller.clock.epochs, "patience": controller.clock.patience}
+        controller.clock = Clock(**header["clock"] | end)
         controller.memory = Memory(**memory)
-        controller.target = np.array(header["target"])
+        controller.traits = Traits(**header["traits"])
         self._spare_batches = header["spare_batches"]
         self.saved_logs, self.decisions = header["saved_logs"], header["decisions"]
 

@@ -2,12 +2,23 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
-__all__ = ["Clock"]
+__all__ = ["Clock", "Patience"]
 
 _DECISIONS_A_RUN = 12  # At least; windows are shorter early on.
 _SHORTEST_WINDOW = 4
 _LONGEST_UNCHECKED = 1000
+_LONGEST_WARM_UP = 2000
+_SHORT_EPOCH = 32  # Steps.
+
+
+class Patience(NamedTuple):
+    """Early stopping: a run ends after `epochs` readings that gain no more than `min_delta`."""
+
+    epochs: int
+    min_delta: float = 0.0
+    validated: bool = True  # Whether it reads validation results, or else training ones.
 
 
 @dataclass
@@ -26,6 +37,7 @@ class Clock:
     steps: int = 0
     decided_at: int = 0
     open_ended: bool = False
+    patience: Patience | None = None
 
     @property
     def length(self) -> int:
@@ -48,8 +60,13 @@ class Clock:
 
     @property
     def warm_up(self) -> float:
-        """Steps over which the envelope rises: an epoch, within limits."""
-        return min(self.planned / 10, max(self.length, 32), 500)
+        """Steps over which the envelope rises: a quarter of the run, within limits."""
+        if self.open_ended:
+            return _SHORT_EPOCH
+        longest = min(10 * max(self.length, _SHORT_EPOCH), _LONGEST_WARM_UP)
+        if self.patience:
+            longest = min(longest, max(self.patience.epochs * self.length, _SHORT_EPOCH))
+        return min(max(self.planned - self.position + self.steps, 1) / 4, longest)
 
     @property
     def window(self) -> float:

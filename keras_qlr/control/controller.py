@@ -1,101 +1,31 @@
 """The one controller: readings in, rates and snapshot orders out, over an array of runs."""
 
-from dataclasses import dataclass, fields
-from enum import IntEnum
-from typing import Any
-
 import numpy as np
 
 from keras_qlr.control.actions import FACTORS, KEEP, UNDOES
-from keras_qlr.control.clock import Clock
+from keras_qlr.control.checks import Cause, Reading, Verdict
+from keras_qlr.control.clock import Clock, Patience
+from keras_qlr.control.memory import Memory
+from keras_qlr.control.observation import observe
 from keras_qlr.control.policies import Team
-from keras_qlr.control.signals import SIGNALS, loss_zero, relative_change
-from keras_qlr.control.weights import Traits, WeightProbe, random_walk
+from keras_qlr.control.signals import loss_zero, relative_change
+from keras_qlr.control.weights import Traits, WeightProbe
 
-__all__ = ["RATE_LIMITS", "Cause", "Controller", "Reading", "Verdict"]
+__all__ = ["RATE_LIMITS", "Controller"]
 
 RATE_LIMITS = (1e-20, 1e15)
 _GAIN_LIMITS = (1e-4, 1e4)
 _CUTS = np.array([1, 0.3, 0.1, 0.01])  # By the number of diverged checks in a row.
 _OPENING_STEPS = 4  # Their losses set the level that counts as divergence.
-_CALIBRATION_CHECKS = 8
-_HIGHEST_PLAIN_OPENING = 0.4
+_FIRST_SAVE_STEPS = 32
+_STEADY_STEPS = 8  # The mean loss of fewer is too noisy to call a setback.
+_LURCH = 8  # Times the size of the weights, between two checks.
+_HIGHEST_PLAIN_OPENING = 0.3
+_HIGHEST_PLAIN_RATE = 3.0
 _HIGHEST_BLIND_GAIN = 3  # For a pretrained model with no validation to show what it is losing.
 _MOST_STRIKES = 3
 _MOST_FAILURES = 5
 _UNKNOWN = Traits()
-
-
-class Cause(IntEnum):
-    """Why a run's rate changed at a check."""
-
-    NONE = 0
-    POLICY = 1
-    CALIBRATION = 2
-    NOT_FINITE = 3
-    LOSS_SOARED = 4
-    LOSS_SHIFTED = 5
-    BEST_WAS_EARLIER = 6
-
-
-@dataclass
-class Reading:
-    """What was measured since the last check. Arrays have the runs on their first axis."""
-
-    steps: int
-    epoch_end: bool
-    loss: np.ndarray | None  # Mean training loss; None if the model reports none in mid-epoch.
-    validation: np.ndarray | None = None  # Lower is better.
-    sample: np.ndarray | None = None
-
-
-@dataclass
-class Verdict:
-    """What the driver must do: `save` these runs to their snapshots, and `undo` those to theirs."""
-
-    save: np.ndarray
-    undo: np.ndarray
-    cause: np.ndarray
-    factor: np.ndarray
-    signals: np.ndarray | None  # These three are None between decisions.
-    state: np.ndarray | None
-    action: np.ndarray | None
-
-
-@dataclass
-class Memory:
-    """All that the controller remembers of each run. NaN stands for "not seen yet"."""
-
-    base: np.ndarray
-    anchor: np.ndarray  # The base that the opening settled on.
-    calibrations_left: np.ndarray
-    pretrained: np.ndarray
-    cross_entropy: np.ndarray
-    momentum: np.ndarray
-    evenness: np.ndarray
-    last_factor: np.ndarray
-    strikes: np.ndarray  # Diverged checks in a row.
-    failures: np.ndarray  # Non-finite checks since the last epoch that had none.
-    failed_epoch: np.ndarray
-    highest: np.ndarray  # Of the training losses in the opening.
-    lowest: np.ndarray
-    window_steps: np.ndarray
-    window_loss: np.ndarray  # Sums over the window's steps.
-    window_envelope: np.ndarray
-    last_loss: np.ndarray  # Of the last window.
-    saved_loss: np.ndarray
-    val: np.ndarray
-    last_val: np.ndarray  # At the last decision.
-    best_val: np.ndarray
-    last_best: np.ndarray
-    best_epoch: np.ndarray
-    first_sample: np.ndarray
-    checked_sample: np.ndarray
-    last_sample: np.ndarray  # At the last decision.
-    saved_sample: np.ndarray
-    last_move: np.ndarray  # Over the last window.
-    last_steps: np.ndarray
-    saved_move: np.ndarray  # The one that led to the snapshot.
 
 
 class Controller:
@@ -120,49 +50,32 @@ class Controller:
         bounds: tuple[float, float] = RATE_LIMITS,
         validates_loss: bool = True,
     ) -> None:
-        self.team, self.clock, self.probe = team, clock, probe
+        self.team, self.clock, self.probe, self.traits = team, clock, probe, traits
         self.bounds, self.validates_loss = bounds, validates_loss
-        self._ceiling = _HIGHEST_PLAIN_OPENING / traits.pile_up if traits.plain else np.inf
-        runs = len(start_rate)
         speeds = [p.opening[traits.pretrained] if p.opening and probe else 0 for p in team.policies]
-        self.target = np.broadcast_to(speeds, runs) / traits.pile_up**0.6
-        sample = np.zeros((runs, 0)) if sample is None else sample.astype(float)
-        start = np.clip(np.asarray(start_rate, float), *bounds)
-        known: dict[str, Any] = {
-            **dict.fromkeys(("strikes", "failures", "evenness", "best_epoch"), 0),
-            **dict.fromkeys(("window_steps", "window_loss", "window_envelope"), 0),
-            "base": start,
-            "anchor": start,
-            "calibrations_left": _CALIBRATION_CHECKS * (self.target > 0),
-            "pretrained": traits.pretrained,
-            "cross_entropy": traits.cross_entropy,
-            "momentum": min(traits.momentum, 0.999),
-            "last_factor": 1,
-            "last_steps": 1,
-        }
-        self.memory = m = Memory(
-            **{f.name: np.full(runs, known.get(f.name, np.nan), float) for f in fields(Memory)}
-        )
-        m.first_sample = m.checked_sample = m.last_sample = m.saved_sample = sample
-        m.last_move = m.saved_move = np.zeros_like(sample)
+        target = np.broadcast_to(speeds, len(start_rate)) * traits.pace * (1 + traits.new_head)
+        self.memory = Memory.fresh(np.clip(np.asarray(start_rate, float), *bounds), target, sample)
 
     def rate(self) -> np.ndarray:
         """Each run's rate until the next check. The first step takes the start rate as it is."""
-        return np.clip(self.memory.base * self._envelope(), *self.bounds)
+        envelope = self.clock.envelope() * self.memory.cooling if self.clock.steps else 1.0
+        return np.clip(self.memory.base * envelope, *self.bounds)
 
     @property
     def hopeless(self) -> np.ndarray:
         """The runs whose loss stays non-finite however far the rate is cut."""
         return self.memory.failures >= _MOST_FAILURES
 
+    @property
+    def out_of_patience(self) -> np.ndarray:
+        """The runs that early stopping ends after the latest validation."""
+        return self.memory.waited == (self.clock.patience.epochs if self.clock.patience else -1)
+
     def adopt_snapshot(self) -> None:
         """Note that the driver has replaced the snapshots with the current weights."""
         m = self.memory
         m.saved_sample, m.saved_move, m.saved_loss = m.checked_sample, m.last_move, m.last_loss
         m.best_val = m.last_best = m.val
-
-    def _envelope(self) -> float:
-        return self.clock.envelope() if self.clock.steps else 1.0
 
     @np.errstate(all="ignore")
     def check(self, reading: Reading) -> Verdict:
@@ -179,25 +92,35 @@ class Controller:
         undo = (cause == Cause.NOT_FINITE) | (cause == Cause.LOSS_SOARED)
         if reading.steps and m.calibrations_left.any():
             undo |= self._calibrate(loss, sample, reading.steps, envelope, cause, factor)
+        if self.probe:
+            undo |= self._watch_lurches(sample, cause, factor)
+        undo |= self._watch_raises(loss, reading.steps, closes, cause, factor)
         save = self._record(~undo, loss, val, reading.steps, envelope, opening)
+        patience = clock.patience
+        if patience and (
+            reading.validation is not None if patience.validated else reading.epoch_end
+        ):
+            self._wait(np.where(undo, np.nan, val if patience.validated else loss), patience)
+            stopped = self.out_of_patience & ~undo & (val > m.best_val)
+            cause[stopped] = Cause.BEST_WAS_EARLIER
+            undo |= stopped
+        window_loss = m.window_loss / m.window_steps
+        # Without validation the best window is the snapshot, but the initial weights stay for a
+        # while: a start that was too hot shows late.
+        if closes and clock.steps > min(clock.warm_up, _FIRST_SAVE_STEPS):
+            save |= np.isnan(m.best_val) & ~undo & ~(window_loss > m.saved_loss)
 
         signals = state = action = None
         if closes and not clock.finished:
-            signals = self._signals(sample)
+            signals = observe(m, clock, self.traits, self.probe, sample, self.validates_loss)
             state, action = self.team.choose(signals)
             action = np.where(cause == Cause.NONE, action, KEEP)
             cause[cause == Cause.NONE] = Cause.POLICY
             factor *= FACTORS[action]
-            undo |= UNDOES[action] & ~save  # A new best on validation is never thrown away.
+            undo |= UNDOES[action] & ~save  # A new best is never thrown away.
             m.last_factor = factor
-        window_loss = m.window_loss / m.window_steps
-        if closes:
-            # Without validation the best window is the snapshot, but the initial weights stay
-            # until the warm-up is over: a start that was too hot shows late.
-            unvalidated = np.isnan(m.best_val) & ~undo & (clock.steps > clock.warm_up)
-            save |= unvalidated & ~(window_loss > m.saved_loss)
         if clock.finished:
-            soared = relative_change(window_loss, m.saved_loss, self._zero()) > 1
+            soared = relative_change(window_loss, m.saved_loss, m.zero) > 1
             late = ~undo & np.where(np.isnan(val), soared, val > m.best_val)
             cause[late] = Cause.BEST_WAS_EARLIER
             undo |= late
@@ -264,8 +187,8 @@ class Controller:
         speed = self.probe.movement(move, m.checked_sample)[1] / steps**0.75
         # A deep network's first gradients are tiny, and grow a hundredfold once it starts to learn.
         # So under SGD a small step is no licence for a rate beyond what the loss's size suggests.
-        ceiling = self._ceiling / np.clip(np.nan_to_num(np.abs(loss), nan=1), 1e-30, 1)
-        wanted = np.minimum(self.target * envelope / speed, ceiling / m.base)
+        ceiling = _HIGHEST_PLAIN_OPENING * self.traits.plain_unit(loss)
+        wanted = np.minimum(m.target * envelope / speed, ceiling / m.base)
         measured = active & (speed > 0) & np.isfinite(speed) & (cause != Cause.NOT_FINITE)
         still = active & (speed == 0) & (cause == Cause.NONE)  # Lost in rounding, or skipped.
         factor[measured] = np.clip(wanted, 1e-9 if steps == 1 else 1e-3, 1e3)[measured]
@@ -277,6 +200,47 @@ class Controller:
         settled = measured & (wanted < 1e3) & (wanted > (1e-3 if steps == 1 else 0.1))
         m.calibrations_left = np.where(active & ~settled, m.calibrations_left - 1, 0)
         return (measured & (wanted < envelope)) | still
+
+    def _watch_lurches(
+        self, sample: np.ndarray, cause: np.ndarray, factor: np.ndarray
+    ) -> np.ndarray:
+        """Take back steps that threw the weights far beyond their own size, writing `cause` and
+        `factor`. That kills units, and the loss may not show it. Returns the runs to undo."""
+        assert self.probe
+        m = self.memory
+        moved = self.probe.movement(sample - m.checked_sample, m.checked_sample)[0]
+        lurched = (cause == Cause.NONE) & (moved > _LURCH)
+        m.ceiling = np.where(lurched, np.minimum(m.ceiling, 0.5 * m.base), m.ceiling)
+        cause[lurched], factor[lurched] = Cause.LURCHED, 0.1
+        return lurched
+
+    def _watch_raises(
+        self, loss: np.ndarray, steps: int, closes: bool, cause: np.ndarray, factor: np.ndarray
+    ) -> np.ndarray:
+        """Keep the policy from the rates at which the loss has jumped, and take back a raise that
+        doubled it, writing `cause` and `factor`. Returns the runs to undo."""
+        m = self.memory
+        zero = loss_zero(m.lowest, np.fmax(m.highest, loss))
+        zero -= 0.005 * (m.highest - zero)  # A solved task's loss jumps about harmlessly.
+        rise = relative_change(loss, m.level, zero) * (steps >= _STEADY_STEPS)
+        hot = (rise > 0.5) | (cause == Cause.NOT_FINITE) & (m.calibrations_left == 0)
+        m.ceiling = np.where(hot, np.minimum(m.ceiling, 0.7 * m.base), m.ceiling * 1.15**closes)
+        raised = (cause == Cause.NONE) & (rise > 1) & (m.base > 1.05 * m.anchor)
+        cause[raised] = Cause.RAISED_TOO_FAR
+        factor[raised] = np.minimum(np.sqrt(m.anchor / m.base), 0.5).clip(0.3)[raised]
+        return raised
+
+    def _wait(self, value: np.ndarray, patience: Patience) -> None:
+        """Count epochs as early stopping does, and cool the rate as its patience runs out.
+
+        Such a run would otherwise end at full heat, long before the envelope comes down.
+        """
+        m, epochs = self.memory, patience.epochs
+        gained = np.isfinite(value) & ~(value >= m.to_beat)
+        m.to_beat = np.where(gained, value - patience.min_delta, m.to_beat)
+        m.waited = np.where(gained, 0, m.waited + 1)
+        cools = (m.waited > 0.3 * epochs) & (m.waited <= epochs)
+        m.cooling = np.where(gained, m.cooling**0.6, m.cooling * 0.05 ** (cools / epochs))
 
     def _record(
         self,
@@ -305,57 +269,6 @@ class Controller:
         m.best_epoch = np.where(best, self.clock.epoch, m.best_epoch)
         return best
 
-    def _zero(self) -> np.ndarray:
-        return loss_zero(self.memory.lowest, self.memory.highest)
-
-    def _signals(self, sample: np.ndarray) -> np.ndarray:
-        m, clock = self.memory, self.clock
-        loss, zero = m.window_loss / m.window_steps, self._zero()
-        validated = np.isfinite(m.best_val)
-        if self.validates_loss:
-            val_zero = loss_zero(np.fmin(m.lowest, m.best_val), m.highest)
-        else:
-            val_zero = np.minimum(2 * m.best_val, 0)
-        values: dict[str, Any] = {
-            "progress": clock.position / clock.planned,
-            "steps": clock.steps,
-            "epochs": clock.steps / clock.length,
-            "planned_steps": clock.planned,
-            "epoch_steps": clock.length,
-            "loss_change": relative_change(loss, m.last_loss, zero),
-            "loss_left": 1 + relative_change(loss, m.highest, zero),
-            "validated": validated,
-            "val_change": relative_change(m.val, m.last_val, val_zero),
-            "val_excess": relative_change(m.val, m.last_best, val_zero),
-            "val_gap": relative_change(m.val, loss, val_zero) * self.validates_loss,
-            "stale_epochs": validated * (clock.epoch - m.best_epoch),
-            "gain": m.base / m.anchor,
-            "last_factor": m.last_factor,
-        }
-        if self.probe:
-            move = sample - m.last_sample
-            moved, reach = self.probe.movement(move, m.last_sample)
-            # Momentum alone shortens brief moves and lines them up. Both signals are net of that.
-            steps = np.array([m.window_steps, m.last_steps, m.window_steps + m.last_steps])
-            this, last, both = random_walk(steps, m.momentum)
-            chance = np.minimum((both - this - last) / (2 * np.sqrt(this * last)), 0.98)
-            cosine = np.arctanh(np.clip(self.probe.cosine(move, m.last_move), -0.999, 0.999))
-            values |= {
-                "moved": moved,
-                "speed": reach / np.sqrt(this) * m.window_steps / m.window_envelope,
-                "cosine": np.tanh(cosine - np.arctanh(chance)) * m.last_move.any(axis=1),
-                "outward": self.probe.cosine(move, m.last_sample - m.first_sample),
-                "distance": self.probe.movement(sample - m.first_sample, m.first_sample)[0],
-                "evenness": m.evenness,
-                "momentum": m.momentum,
-                "cross_entropy": m.cross_entropy,
-                "pretrained": m.pretrained,
-            }
-        signals = np.zeros((len(m.base), len(SIGNALS)))
-        for column, name in enumerate(SIGNALS):
-            signals[:, column] = values.get(name, 0)
-        return np.clip(np.where(np.isnan(signals), 0, signals), -1e12, 1e12)
-
     def _apply(
         self,
         factor: np.ndarray,
@@ -370,8 +283,10 @@ class Controller:
         m = self.memory
         # The policy cannot run the base off to where the way back would take the whole run.
         low = np.minimum(m.anchor * _GAIN_LIMITS[0], m.base)
-        blind = (m.pretrained > 0) & (self.target > 0) & np.isnan(m.best_val)
-        high = np.maximum(m.anchor * np.where(blind, _HIGHEST_BLIND_GAIN, _GAIN_LIMITS[1]), m.base)
+        blind = self.traits.pretrained & (m.target > 0) & np.isnan(m.best_val)
+        high = m.anchor * np.where(blind, _HIGHEST_BLIND_GAIN, _GAIN_LIMITS[1])
+        high = np.minimum(high, _HIGHEST_PLAIN_RATE * self.traits.plain_unit(m.highest))
+        high = np.maximum(np.minimum(high, m.ceiling), m.base)
         base = m.base * factor
         m.base = np.clip(
             np.where(cause == Cause.POLICY, np.clip(base, low, high), base), *self.bounds
@@ -392,9 +307,21 @@ class Controller:
         m.last_sample = np.where(restart[:, None], m.checked_sample, m.last_sample)
         at_snapshot = np.where(np.isnan(m.saved_loss), m.highest, m.saved_loss)
         m.last_loss = np.where(undo, at_snapshot, np.where(restart, window_loss, m.last_loss))
+        # The level falls with the loss at once, and rises half way.
+        steady = np.where(restart & (m.window_steps >= _STEADY_STEPS), window_loss, m.level)
+        level = np.fmin((m.level + steady) / 2, steady)
+        m.level = np.where(undo, np.maximum(m.level, at_snapshot), level)
+        # Slow means over about the last half of the run.
+        share = np.minimum(2 * m.window_steps / max(self.clock.steps, 1), 1)
+        m.slow_loss = np.where(restart, _toward(m.slow_loss, m.last_loss, share), m.slow_loss)
+        m.slow_val = np.where(restart, _toward(m.slow_val, m.val, share), m.slow_val)
         m.last_val = np.where(restart, m.val, m.last_val)
         m.last_best = np.where(restart, m.best_val, m.last_best)
         m.window_steps, m.window_loss, m.window_envelope = (
             np.where(restart, 0, total)
             for total in (m.window_steps, m.window_loss, m.window_envelope)
         )
+
+
+def _toward(old: np.ndarray, new: np.ndarray, share: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(old), new, old + share * (new - old))

@@ -23,7 +23,7 @@ _COLUMNS = {name: column for column, name in enumerate(SIGNALS)}
 class Opening(NamedTuple):
     """The speed of the weights that the first step's measurement sets the base rate to."""
 
-    fresh: float = 0.4
+    fresh: float = 0.8
     pretrained: float = 0.05
 
 

@@ -19,8 +19,13 @@ class Traits(NamedTuple):
     pretrained: bool = False
     cross_entropy: bool = False  # Such a loss punishes overfitting much harder than others.
     momentum: float = 0.0
-    pile_up: float = 1.0  # How far momentum lets later steps outgrow the first: 10 for SGD at 0.9.
-    plain: bool = False  # Whether steps are in proportion to the gradient, as SGD's are.
+    pace: float = 1.0  # How large a first step leads to the same later progress as Adam's.
+    plain_rate: float = 0.0  # Where steps follow the gradient's size, the scale of stable rates.
+    new_head: bool = False  # Whether a pretrained model's last layer is untrained.
+
+    def plain_unit(self, loss: np.ndarray) -> np.ndarray:
+        """`plain_rate` at this size of loss; infinite for an optimizer that has none."""
+        return (self.plain_rate or np.inf) / np.clip(np.nan_to_num(np.abs(loss), nan=1), 1e-30, 1)
 
 
 class WeightProbe:
@@ -42,9 +47,7 @@ class WeightProbe:
             lookup = "embedding" in name  # An output is one entry, not a sum over inputs.
             lookups.append(lookup)
             self.slices[i] = _strides(shape)
-            if (
-                lookup and len(shape) == 2 and shape[0] > _ENTRIES_A_KERNEL
-            ):  # A step moves few rows.
+            if lookup and len(shape) == 2 and shape[0] > _ENTRIES_A_KERNEL:  # Few rows move.
                 self.slices[i] = (slice(0, None, math.ceil(shape[0] / _LOOKUP_ROWS)), slice(0, 1))
             sizes.append(np.broadcast_to(0, shape)[self.slices[i]].size)
             fans.append(
@@ -85,6 +88,11 @@ class WeightProbe:
         cosines = self._sum(move * previous) / np.maximum(lengths, 1e-30)
         return cosines.sum(axis=1) / np.maximum((lengths > 0).sum(axis=1), 1)
 
+    def idle(self, move: np.ndarray) -> np.ndarray:
+        """The share of a kernel's entries that all but stood still, as those of dead units do."""
+        typical = np.repeat(self._sum(np.abs(move)) / self._sizes, self._sizes, axis=1)
+        return (self._sum(np.abs(move) <= 0.01 * typical) / self._sizes).mean(axis=1)
+
     @staticmethod
     def evenness(move: np.ndarray) -> np.ndarray:
         """1 if all entries that moved went equally far, as in Adam's first step; less for SGD."""
@@ -105,7 +113,7 @@ def _strides(shape: tuple[int, ...]) -> tuple[slice, ...]:
     )
 
 
-def random_walk(steps: np.ndarray, momentum: np.ndarray) -> np.ndarray:
+def random_walk(steps: np.ndarray, momentum: float) -> np.ndarray:
     """The variance that `steps` steps of pure noise add up to, if momentum smooths them."""
     return steps - 2 * momentum * (1 - momentum**steps) / (1 - momentum**2)
 

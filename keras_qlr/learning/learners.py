@@ -15,7 +15,7 @@ from keras_qlr.learning.table_fit import fit_table
 
 __all__ = ["Arena", "Learner", "RuleLearner", "TableLearner"]
 
-_MOST_SAMPLES = 250_000
+_MOST_SAMPLES = 500_000
 _GENERATION = 48
 
 

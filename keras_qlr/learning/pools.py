@@ -6,7 +6,7 @@ from keras_qlr.control.actions import ACTIONS
 from keras_qlr.control.policies import Rule, RulePolicy
 from keras_qlr.control.signals import SIGNALS
 
-__all__ = ["HAND_WRITTEN", "LOSS_ONLY_START", "START", "random_pool"]
+__all__ = ["HAND_WRITTEN", "LOSS_ONLY_START", "RULES_START", "START", "random_pool"]
 
 START = RulePolicy(
     [
@@ -28,34 +28,60 @@ LOSS_ONLY_START = RulePolicy(
     opening=None,
 )
 
+RULES_START = RulePolicy(
+    [
+        Rule({"val_excess": (0.2, None)}, "undo and x0.5"),
+        Rule({"val_excess": (0.02, None), "warm_up": (1, None)}, "x0.6"),
+        Rule({"validated": (None, 0.5), "loss_left": (None, 0.03)}, "x0.6"),
+        Rule({"cosine": (0.6, None), "gain": (None, 2.2)}, "x1.7"),
+    ]
+)
+
+# A rule fires at every decision at which it holds, so most raises and cuts name where they end.
 HAND_WRITTEN = (
     *(
         Rule({"val_excess": (excess, None)}, action)
-        for excess in (0, 0.02, 0.05, 0.2)
-        for action in ("x0.6", "x0.3", "undo and x0.5", "undo and x0.1")
+        for excess in (0.005, 0.02, 0.05, 0.2)
+        for action in ("x0.6", "x0.3", "undo and x0.5")
     ),
-    *(Rule({"stale_epochs": (n, None)}, a) for n in (3, 5) for a in ("x0.3", "undo and x0.5")),
-    *(Rule({"val_gap": (gap, None)}, "x0.6") for gap in (0.25, 1)),
-    *(Rule({"val_change": (None, -fall)}, a) for fall in (0.02, 0.1) for a in ("keep", "x1.7")),
-    *(Rule({"loss_change": (rise, None)}, "x0.6") for rise in (0, 0.1)),
-    Rule({"loss_change": (0.5, None)}, "undo and x0.5"),
-    Rule({"loss_change": (-0.02, None), "progress": (0.3, None)}, "x0.6"),
-    *(Rule({"loss_left": (None, x), "epochs": (4, None)}, "x0.3") for x in (0.03, 0.1, 0.3)),
-    *(Rule({"validated": (None, 0.5), "epochs": (n, None)}, "x0.3") for n in (8, 16)),
-    *(Rule({"validated": (None, 0.5), "loss_left": (None, x)}, "x0.6") for x in (0.03, 0.3)),
-    *(Rule({"moved": (None, m), "stale_epochs": (None, 1)}, "x1.7") for m in (0.03, 0.1)),
-    Rule({"planned_steps": (None, 250), "speed": (None, 0.75)}, "x1.7"),
-    Rule({"outward": (0.45, None), "gain": (None, 20)}, "x1.7"),
+    Rule({"val_excess": (0.05, None)}, "undo and x0.1"),
+    *(Rule({"stale_epochs": (n, None)}, a) for n in (3, 5) for a in ("x0.6", "undo and x0.5")),
+    *(Rule({"val_gap": (gap, None)}, "x0.6") for gap in (0.1, 0.25, 1)),
+    *(Rule({"val_trend": (t, None), "warm_up": (1, None)}, "x0.6") for t in (-0.02, 0.005)),
+    *(Rule({"val_change": (None, -fall)}, "keep") for fall in (0.02, 0.1)),
+    *(Rule({"loss_change": (rise, None), "steps": (24, None)}, "x0.6") for rise in (0.02, 0.2)),
+    Rule({"loss_change": (0.5, None), "steps": (24, None)}, "undo and x0.5"),
+    *(Rule({"loss_left": (None, x), "epochs": (4, None)}, "x0.6") for x in (0.03, 0.1, 0.3)),
+    *(Rule({"validated": (None, 0.5), "epochs": (n, None)}, "x0.6") for n in (8, 16, 32)),
+    *(Rule({"validated": (None, 0.5), "loss_left": (None, x)}, "x0.6") for x in (0.01, 0.1, 0.3)),
+    *(Rule({"cosine": (None, c), "steps": (24, None)}, "x0.6") for c in (-0.15, -0.45)),
+    Rule({"idle": (0.5, None), "gain": (0.2, None)}, "x0.6"),
     Rule({"moved": (0.6, None), "loss_change": (0.05, None)}, "undo and x0.5"),
-    Rule({"moved": (None, 0.01)}, "x10"),
-    Rule({"moved": (None, 0.03), "progress": (None, 0.3)}, "x3"),
-    Rule({"moved": (0.3, None)}, "x0.6"),
-    *(Rule({"speed": (None, s), "progress": (None, 0.3)}, "x1.7") for s in (0.1, 0.33, 0.75)),
-    *(Rule({"speed": (s, None)}, "x0.6") for s in (0.75, 1.7)),
-    *(Rule({"cosine": (c, None)}, a) for c in (0.2, 0.5, 0.8, 0.97) for a in ("x1.7", "x3")),
-    *(Rule({"cosine": (None, c)}, "x0.6") for c in (-0.1, -0.25)),
-    *(Rule({"progress": (None, p)}, a) for p in (0.03, 0.1) for a in ("keep", "x1.7")),
-    *(Rule({"progress": (p, None)}, a) for p in (0.45, 0.8) for a in ("keep", "x0.6", "x1.7")),
+    Rule({"moved": (None, 0.01), "warm_up": (0.5, None)}, "x3"),
+    *(
+        Rule({**test, "gain": (None, gain)}, "x1.7")
+        for gain in (1.3, 4)
+        for test in (
+            {"warm_up": (None, 0.25)},
+            {"progress": (0.45, None)},
+            {"progress": (0.7, None)},
+            {"planned_steps": (None, 250)},
+            {"speed": (None, 0.15)},
+            {"cosine": (0.3, None)},
+            {"cosine": (0.6, None)},
+            {"outward": (0.45, None)},
+            {"loss_trend": (None, -0.15)},
+            {"val_trend": (None, -0.08)},
+            {"cross_entropy": (None, 0.5)},
+        )
+    ),
+    *(
+        Rule({**test, "gain": (gain, None)}, "x0.6")
+        for gain in (0.2, 0.8)
+        for test in ({"warm_up": (1, None)}, {"progress": (0.45, None)}, {"speed": (1.7, None)})
+    ),
+    *(Rule({"warm_up": (None, share)}, "keep") for share in (0.5, 1)),
+    *(Rule({"progress": (p, None)}, "keep") for p in (0.45, 0.8)),
 )
 
 

@@ -27,13 +27,13 @@ _SHAPES = np.column_stack(
 )
 # A small charge on acting. Without it the rate drifts wherever the actions are all alike.
 _CHARGES = 0.001 * (np.abs(_LOG_FACTORS) + _LOG_FACTORS**2 / 2 + UNDOES)
-_LARGEST_ADVANTAGE = 0.6
-_ROWS_A_TREE = 50_000
-_MOST_ROWS = 80_000
+_LARGEST_ADVANTAGE = 0.3  # The few larger ones are mostly luck, and would drown the rest.
+_ROWS_A_TREE = 100_000
+_MOST_ROWS = 200_000
 
 
 def fit_table(
-    samples: Advantages, start: Policy, names: Sequence[str], states: int = 600
+    samples: Advantages, start: Policy, names: Sequence[str], states: int = 500
 ) -> TablePolicy:
     """Fit the advantages, then cut the signals in `names` into the states that matter most.
 
@@ -75,7 +75,7 @@ def _boost(bins: np.ndarray, shapes: np.ndarray, target: np.ndarray) -> np.ndarr
     count, size = shapes.shape
     precision = 1 / (0.5 + shapes[:, 0] ** 2)  # Larger changes of rate have noisier results.
     weights = np.zeros((count, size))
-    for seed in range(int(np.clip(count**0.5 / 2, 20, 130))):
+    for seed in range(int(np.clip(count**0.5 / 2, 20, 160))):
         rows = rng.integers(count, size=min(count, _ROWS_A_TREE))
         shape, weighted = shapes[rows], shapes[rows] * precision[rows, None]
         gradients = weighted * (target[rows] - (weights[rows] * shape).sum(axis=1))[:, None]

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from keras_qlr.control.actions import ACTIONS
-from keras_qlr.control.controller import Cause, Controller, Reading, Verdict
+from keras_qlr.control.checks import Cause, Reading, Verdict
+from keras_qlr.control.controller import Controller
 from keras_qlr.control.policies import Policy, RulePolicy, describe
 from keras_qlr.control.signals import SIGNALS
 
@@ -19,6 +20,8 @@ _REASONS = {
     "loss_soared": "the loss rose far above where it started",
     "loss_shifted": "the loss stayed high at every lower rate, so the rate was not the cause",
     "best_was_earlier": "the run was better at an earlier point",
+    "raised_too_far": "the loss doubled after the rate was raised",
+    "lurched": "the weights moved by several times their own size",
 }
 
 

@@ -11,7 +11,8 @@ from typing import Any, Protocol
 import keras
 import numpy as np
 
-from keras_qlr.optimizers import state_variables, to_numpy
+from keras_qlr.optimizers import state_variables
+from keras_qlr.variables import read_values, to_numpy, write_values
 
 __all__ = ["COMPILING", "Backend", "State", "backend_for"]
 
@@ -115,13 +116,12 @@ class _Plain:
         run = model.train_on_batch if training else model.test_on_batch
         members, losses = [], np.zeros(len(state[0]))
         for member in range(len(losses)):
-            for variable, values in zip(variables, state, strict=True):
-                variable.assign(np.array(to_numpy(values[member])))
+            write_values(variables, [to_numpy(values[member]) for values in state])
             for i in range(int(count)):
                 model.reset_metrics()
                 losses[member] += run(*_batch(batches, i), return_dict=True)["loss"] / int(count)
             if training:
-                members.append([np.array(to_numpy(variable)) for variable in variables])
+                members.append(read_values(variables))
         return [np.stack(values) for values in zip(*members, strict=True)], losses
 
 

@@ -9,9 +9,10 @@ import numpy as np
 from keras import ops
 
 from keras_qlr.control.weights import WeightProbe
-from keras_qlr.optimizers import rate_variables, state_variables, to_numpy, traits_of
+from keras_qlr.optimizers import rate_variables, state_variables, traits_of
 from keras_qlr.rollouts.backends import COMPILING, State, backend_for
 from keras_qlr.tasks.task import Rows, count_rows, take_rows
+from keras_qlr.variables import read_values, to_numpy, write_values
 
 __all__ = ["Engine", "Population", "population_size", "working_engine"]
 
@@ -39,7 +40,7 @@ class Engine:
     def __init__(self, model: keras.Model, compiled: bool = True) -> None:
         rates = rate_variables(model)
         self.variables = state_variables(model)
-        self.initial = [np.array(to_numpy(variable)) for variable in self.variables]
+        self.initial = read_values(self.variables)
         self.trainable = len(model.trainable_variables)
         self.traits = traits_of(model)
         self.probe = WeightProbe.of(model.trainable_variables)
@@ -66,8 +67,7 @@ class Engine:
         return self._backend.loop(state, batches, count, training=False)[1]
 
     def restore_model(self) -> None:
-        for variable, value in zip(self.variables, self.initial, strict=True):
-            variable.assign(value.copy())
+        write_values(self.variables, self.initial)
 
     def redrawn(self, rng: np.random.Generator) -> list[np.ndarray]:
         """New initial values: each kernel shuffled along its axes, which keeps its distribution."""
@@ -91,9 +91,7 @@ def working_engine(
             batch = np.resize(np.arange(count_rows(rows)), (1, batch_size))
             Population(engine, engine.initial, size).train(rows, batch, np.zeros(size))
             return engine, size
-        except (
-            Exception
-        ) as error:  # Tracing and XLA fail in many ways; plain runs raise real faults.
+        except Exception as error:  # XLA fails in many ways; plain runs raise the real faults.
             reason = f"the model does not compile ({type(error).__name__})"
     warnings.warn(f"keras_qlr: using slower plain runs: {reason}.", RuntimeWarning, stacklevel=2)
     engine.restore_model()

@@ -7,19 +7,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keras_qlr.control.clock import Clock
-from keras_qlr.control.controller import Cause, Controller, Reading
+from keras_qlr.control.checks import Cause, Reading
+from keras_qlr.control.clock import Clock, Patience
+from keras_qlr.control.controller import Controller
 from keras_qlr.control.policies import Opening, Policy, RulePolicy, Team
 from keras_qlr.control.signals import SIGNALS
 from keras_qlr.learning.runs import Runs, log_loss
-from keras_qlr.optimizers import batches_a_step, to_numpy
+from keras_qlr.optimizers import batches_a_step
 from keras_qlr.rollouts.engine import Engine, Population
 from keras_qlr.tasks.task import Task, count_rows
+from keras_qlr.variables import to_numpy
 
 __all__ = ["Episode"]
 
 _EVALUATION_BATCH = 64
-_MOST_STOPPED_EPOCHS = 80  # Where a run that waits for early stopping is cut off.
 
 
 @dataclass
@@ -38,7 +39,9 @@ class Episode:
         task, engine = self.task, self.engine
         redraw = task.redraw and not engine.traits.pretrained
         self.start = engine.redrawn(np.random.default_rng(task.seed)) if redraw else engine.initial
-        self.traits = engine.traits._replace(pretrained=True) if task.pretraining else engine.traits
+        self.traits = engine.traits
+        if task.pretraining:
+            self.traits = engine.traits._replace(pretrained=True, new_head=task.new_head)
         if task.guess_loss is None:
             untrained = Population(engine, self.start, self.size)
             self.guess_loss = float(untrained.evaluator(task.test, _EVALUATION_BATCH)()[0])
@@ -84,20 +87,15 @@ class Episode:
             verdict = controller.check(reading)
             population.order(verdict.save, verdict.undo)
 
-            ends = running & (clock.finished | controller.hopeless)
-            if task.patience and epoch_end:
-                waited = clock.epoch - controller.memory.best_epoch >= task.patience
-                ends |= running & (waited | (clock.epoch >= _MOST_STOPPED_EPOCHS))
+            over = clock.finished or clock.epoch >= task.cut_off
+            ends = running & (over | controller.hopeless | controller.out_of_patience)
             decides = record and verdict.action is not None
             if decides or verdict.save.any() or ends.any():
                 now = test()
             saved = np.where(verdict.save, now, saved)
             if ends.any():
-                last, best = log_loss(
-                    np.array([np.where(verdict.undo, saved, now), saved]), self.guess_loss
-                )
-                # Half of those who stop early also restore the best weights.
-                final = np.where(ends, (last + best) / 2 if task.patience else last, final)
+                last = np.where(verdict.undo | bool(task.patience), saved, now)
+                final = np.where(ends, log_loss(last, self.guess_loss), final)
                 running &= ~ends
             if decides:
                 chosen = running & (verdict.cause == Cause.POLICY)
@@ -120,12 +118,13 @@ class Episode:
         """
         task = self.task
         peaks = np.array([task.start_multiple, *multiples]) * self.engine.start_rate
-        results = []
+        patience, results = task.patience or Patience(1), []
         for group in self._groups(len(peaks)):
             population, clock = self._begin()
             validate = population.evaluator(task.validation, _EVALUATION_BATCH)
             test = population.evaluator(task.test, _EVALUATION_BATCH)
-            best, waited = np.full(self.size, np.inf), np.zeros(self.size)
+            best = bar = np.full(self.size, np.inf)
+            waited = np.zeros(self.size)
             result, running = np.full((2, self.size), np.inf), np.ones(self.size, bool)
             for index, epoch_end in self._spans(clock):
                 middle = clock.position + len(index) / 2
@@ -136,9 +135,11 @@ class Episode:
                 if clock.finished or (task.patience and epoch_end):
                     loss = validate()
                     result = np.where(running & (loss < best), [loss, test()], result)
-                    best, waited = np.fmin(best, loss), np.where(loss < best, 0, waited + 1)
-                    running &= waited < (task.patience or 1)
-                    if not running.any() or clock.epoch >= _MOST_STOPPED_EPOCHS:
+                    gained = loss < bar - patience.min_delta
+                    best, bar = np.fmin(best, loss), np.where(gained, loss, bar)
+                    waited = np.where(gained, 0, waited + 1)
+                    running &= waited < patience.epochs
+                    if not running.any() or clock.epoch >= task.cut_off:
                         break
             results.append(result)
         validation, tested = np.hstack(results)[:, : len(peaks)]
@@ -150,7 +151,7 @@ class Episode:
         return np.resize(np.arange(count), (math.ceil(count / self.size), self.size))
 
     def _begin(self) -> tuple[Population, Clock]:
-        clock = Clock(self.task.epochs, self.task.epoch_steps)
+        clock = Clock(self.task.epochs, self.task.epoch_steps, patience=self.task.patience)
         return Population(self.engine, self.start, self.size), clock
 
     def _spans(self, clock: Clock) -> Iterator[tuple[np.ndarray, bool]]:
@@ -169,7 +170,7 @@ class Episode:
 
     def _pretrain(self, task: Task) -> list[np.ndarray]:
         """Weights trained on `task` at the best of a range of speeds, with a new optimizer."""
-        speeds = np.geomspace(0.03, 1, self.size)
+        speeds = np.geomspace(0.06, 2, self.size)
         episode = Episode(self.engine, task, self.size, self.deadline)
         episode.control(Team([RulePolicy((), Opening(s, s)) for s in speeds]), record=False)
         losses = episode.population.evaluator(task.validation, _EVALUATION_BATCH)()

@@ -35,7 +35,7 @@ class Job(NamedTuple):
 def explore(job: Job, policy: Policy) -> Runs:
     with _episode(job, large=True) as episode:
         task = episode.task
-        epochs = 3 * task.patience if task.patience else task.epochs
+        epochs = min(20 + 3 * task.patience.epochs, task.epochs) if task.patience else task.epochs
         decisions = _count_decisions(Clock(task.epochs, task.epoch_steps), epochs)
         return episode.control(Explorer(policy, decisions, np.random.default_rng([task.seed, 1])))
 

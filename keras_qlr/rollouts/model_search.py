@@ -18,9 +18,9 @@ __all__ = ["ModelSearch"]
 
 _GENERATIONS = 12
 _CANDIDATES = 96
-_TASKS_A_GENERATION = 4
-_FINAL_TASKS = 12
-_CONFIRMING_TASKS = 24
+_TASKS_A_GENERATION = 16
+_FINAL_TASKS = 48
+_CONFIRMING_TASKS = 160
 _SEARCH_SHARE = 0.65  # Of the time; the rest is for choosing, pruning and confirming.
 
 
@@ -64,8 +64,8 @@ class ModelSearch:
         began = time.monotonic()
         self._scores([self.incumbent], 1)
         seconds = (self._deadline - time.monotonic()) * _SEARCH_SHARE
-        # A slow model gets fewer tasks, then fewer candidates, to keep six generations.
-        runs = self._size * seconds / (time.monotonic() - began) / 6
+        # A slow model gets fewer tasks, then fewer candidates, then fewer generations.
+        runs = self._size * seconds / (time.monotonic() - began) / _GENERATIONS
         tasks = int(np.clip(runs / _CANDIDATES, 1, _TASKS_A_GENERATION))
         candidates = math.ceil(np.clip(runs, 16, _CANDIDATES) / self._size) * self._size
         end, lap = time.monotonic() + seconds, 0.0

@@ -21,7 +21,7 @@ from keras_qlr.control.signals import LOSS_SIGNALS, SIGNALS
 from keras_qlr.files import check_writable
 from keras_qlr.learning.contest import Contest
 from keras_qlr.learning.learners import Learner, RuleLearner, TableLearner
-from keras_qlr.learning.pools import LOSS_ONLY_START, START
+from keras_qlr.learning.pools import LOSS_ONLY_START, RULES_START, START
 from keras_qlr.learning.rule_search import prune
 from keras_qlr.learning.runs import Runs
 from keras_qlr.rollouts import jobs
@@ -115,7 +115,9 @@ class Session:
         # The final steps reuse the last round's networks, which are compiled already.
         finished = purpose in ("final", "test")
         source = self.source.for_round(len(self._curve) - finished)
-        count = _TASKS[purpose] * max(source.cycle, 8)
+        # Late rounds look for smaller gains, which takes more tasks.
+        growth = np.clip(len(self._curve) / 4, 1, 4) if purpose in ("explore", "final") else 1
+        count = round(_TASKS[purpose] * growth) * max(source.cycle, 8)
         first = len(self._curve) * _ROUND_STRIDE * source.cycle
         work = (jobs.Job(source, split, self.settings.seed, first + i) for i in range(count))
         results: Iterable[Any] = in_order(self.executor, function, work, self._deadline)
@@ -128,10 +130,10 @@ class Session:
 
     def _starting_policy(self) -> Policy:
         settings = self.settings
+        if settings.method == "ce":
+            return load_policy("rules") if self.from_shipped else RULES_START
         if not self.from_shipped:
             return LOSS_ONLY_START if settings.loss_only else START
-        if settings.method == "ce":
-            return load_policy("rules")
         return load_policy("loss-only" if settings.loss_only else "default")
 
     def _test(self, policy: Policy, start: Policy) -> Policy:

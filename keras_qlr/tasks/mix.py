@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from keras_qlr.control.clock import Patience
 from keras_qlr.tasks.datasets import draw_data
 from keras_qlr.tasks.networks import Network, build_network
 from keras_qlr.tasks.task import Rows, Split, Task, guess_loss, log_uniform, take_rows, task_rng
@@ -64,6 +65,11 @@ NETWORKS = (
     Network("factors", "mse", "adagrad", 8, 1),
     Network("mlp", "classes", "adam", 32, 2, activation="sigmoid", batch_size=128, most_steps=800),
     Network("mlp", "mae", "adam", 24, 3, "batch", inputs=8, most_steps=1200),
+    Network("mlp", "binary", "momentum", 16, 8, inputs=8, most_steps=1000),
+    Network("mlp", "mse", "nesterov", 16, 6, inputs=8, most_steps=1000),
+    Network("bag", "classes", "adagrad", 12, 1, most_steps=1500),
+    Network("bag", "binary", "sgd", 8, 1, most_steps=1500),
+    Network("mlp", "mse", "adamax", 32, 2, inputs=8, most_steps=1500),
 )
 _TEST_ROWS = 384
 
@@ -94,7 +100,7 @@ class Mix:
     def task(self, split: Split, seed: int, index: int) -> Task:
         rng = task_rng(split, seed, index)
         net = self._turns[index % self.cycle]
-        kind = rng.choice(["plain", "fine-tune", "stopped"], p=[0.74, 0.15, 0.11])
+        kind = rng.choice(["plain", "fine-tune", "stopped"], p=[0.68, 0.17, 0.15])
         epochs = round(log_uniform(rng, 1, 200) if rng.random() < 0.5 else log_uniform(rng, 6, 50))
         steps = log_uniform(rng, net.most_steps / 8, net.most_steps)
         if kind == "fine-tune":
@@ -128,7 +134,10 @@ class Mix:
             validates=rng.random() < 0.7,
         )
         if kind == "stopped":
-            return replace(task, epochs=1000, validates=True, patience=int(rng.choice([3, 5, 10])))
+            least_gain = rng.choice([0, 0, 1e-3]) * (task.guess_loss or 0)
+            patience = Patience(int(rng.choice([3, 5, 10, 15])), least_gain)
+            epochs = int(rng.choice([40, 100, 1000, 1000]))
+            return replace(task, epochs=epochs, validates=True, patience=patience, cut_off=100)
         if kind == "fine-tune":
             passes = math.ceil(net.most_steps / 2 / math.ceil(len(source[0]) / net.batch_size))
             pretraining = replace(task, train=_drift(source, rng), epochs=min(passes, 40))

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol, get_args
 import keras
 import numpy as np
 
+from keras_qlr.control.clock import Patience
 from keras_qlr.control.controller import RATE_LIMITS
 from keras_qlr.optimizers import batches_a_step
 
@@ -44,7 +45,8 @@ class Task:
     bounds: tuple[float, float] = RATE_LIMITS
     shuffle: bool = True
     validates: bool = True  # Whether the policy sees the validation loss.
-    patience: int | None = None  # Stops the run as `EarlyStopping` would.
+    patience: Patience | None = None  # Stops the run as `EarlyStopping` would.
+    cut_off: float = math.inf  # The epoch at which it is stopped in any case, to save time.
     pretraining: "Task | None" = None
     new_head: bool = False  # Whether the last layer starts afresh after pretraining.
 
