@@ -106,4 +106,18 @@ def traits_of(model: keras.Model) -> Traits:
         momentum = optimizer.momentum
         share = max(1 - momentum, 0.01)
         pace, plain_rate = pace * share**0.6, plain_rate * share
-    return Traits(pretrained, cross_entropy, momentum, pace, plain_rate, new_head)
+    norms = (x for x in _layers_in(model) if isinstance(x, keras.layers.BatchNormalization))
+    batch_norm = max((float(norm.momentum) for norm in norms if norm.trainable), default=0.0)
+    return Traits(pretrained, cross_entropy, momentum, pace, plain_rate, new_head, batch_norm)
+
+
+def _layers_in(model: keras.Model) -> list[keras.Layer]:
+    """At any depth. Custom layers have no `layers`, so this goes through their attributes."""
+    found, seen = [model], {id(model)}
+    for layer in found:
+        for value in vars(layer).values():
+            for item in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(item, keras.Layer) and id(item) not in seen:
+                    found.append(item)
+                    seen.add(id(item))
+    return found

@@ -73,6 +73,21 @@ def test_a_pretrained_model_and_its_new_head_are_recognised(new_head):
     assert seen == {(1, new_head)}
 
 
+def test_batch_normalisation_is_found_inside_a_custom_layer():
+    class Block(keras.Layer):
+        def __init__(self):
+            super().__init__()
+            self.parts = {"norm": keras.layers.BatchNormalization(momentum=0.9)}
+
+        def call(self, x):
+            return self.parts["norm"](x)
+
+    callback = QLearningRateScheduler()
+    fit(make_model(middle=[Block()]), [callback], epochs=2)
+    first = next(d for d in callback.decisions if d["action"])
+    assert first["stale_statistics"] == pytest.approx(0.9 ** first["step"])
+
+
 def test_large_weights_are_saved_and_restored_exactly():
     variable = keras.Variable(np.arange(2**17, dtype="float32").reshape(512, -1))
     values = read_values([variable])

@@ -214,7 +214,9 @@ class CEPolicySearch(QLearningRateScheduler):
         untouched = Snapshot(model)
         search = None
         try:
-            size = population_size(model, batch_size, 32 if model.count_params() < 20_000 else 8)
+            # Only where a call's overhead outweighs its arithmetic do more members come cheaper.
+            small = model.count_params() * batch_size < 100_000
+            size = population_size(model, batch_size, 32 if small else 8)
             bounds = self._rates.bounds(self._options.min_lr, self._options.max_lr)
             patience = self._options.patience
             engine, size = working_engine(model, self._train, batch_size, size)

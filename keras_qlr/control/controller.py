@@ -53,7 +53,7 @@ class Controller:
         self.team, self.clock, self.probe, self.traits = team, clock, probe, traits
         self.bounds, self.validates_loss = bounds, validates_loss
         speeds = [p.opening[traits.pretrained] if p.opening and probe else 0 for p in team.policies]
-        target = np.broadcast_to(speeds, len(start_rate)) * traits.pace * (1 + traits.new_head)
+        target = np.broadcast_to(speeds, len(start_rate)) * traits.opening_factor
         self.memory = Memory.fresh(np.clip(np.asarray(start_rate, float), *bounds), target, sample)
 
     def rate(self) -> np.ndarray:

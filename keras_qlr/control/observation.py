@@ -24,6 +24,8 @@ def observe(
     values = _of_losses(memory, clock, validates_loss)
     if probe:
         values |= _of_model(memory, traits, probe, sample)
+        values["stale_statistics"] = traits.batch_norm**clock.steps
+        values["batch_norm"] = traits.batch_norm
     signals = np.zeros((len(memory.base), len(SIGNALS)))
     for column, name in enumerate(SIGNALS):
         signals[:, column] = values.get(name, 0)

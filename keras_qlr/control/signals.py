@@ -75,6 +75,10 @@ SIGNALS = {
     ),
     "evenness": Signal("the evenness of the first step", "number", (0.5, 0.85), True),
     "momentum": Signal("the optimizer's momentum", "number", (0.5,), True),
+    "batch_norm": Signal("BatchNormalization's momentum", "number", (0.01, 0.95), True),
+    "stale_statistics": Signal(
+        "the stale share of its statistics", "percent", (0.003, 0.03, 0.15, 0.5), True
+    ),
     "cross_entropy": Signal("the loss is a cross-entropy", "flag", (0.5,), True),
     "pretrained": Signal("the model was pretrained", "flag", (0.5,), True),
     "new_head": Signal("the last layer is new", "flag", (0.5,), True),

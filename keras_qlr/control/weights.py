@@ -22,6 +22,12 @@ class Traits(NamedTuple):
     pace: float = 1.0  # How large a first step leads to the same later progress as Adam's.
     plain_rate: float = 0.0  # Where steps follow the gradient's size, the scale of stable rates.
     new_head: bool = False  # Whether a pretrained model's last layer is untrained.
+    batch_norm: float = 0.0  # The momentum of BatchNormalization's statistics; 0 without any.
+
+    @property
+    def opening_factor(self) -> float:
+        """On a policy's opening speed. A new head needs more, and normalised layers bear more."""
+        return self.pace * (2 if (self.new_head if self.pretrained else self.batch_norm) else 1)
 
     def plain_unit(self, loss: np.ndarray) -> np.ndarray:
         """`plain_rate` at this size of loss; infinite for an optimizer that has none."""

@@ -21,6 +21,8 @@ _CANDIDATES = 96
 _TASKS_A_GENERATION = 16
 _FINAL_TASKS = 48
 _CONFIRMING_TASKS = 160
+_FEWEST_ELITE = 4
+_WORTH_COMPILING = 4  # Seconds left, for a population of just the two that are compared.
 _SEARCH_SHARE = 0.65  # Of the time; the rest is for choosing, pruning and confirming.
 
 
@@ -54,6 +56,8 @@ class ModelSearch:
             self.rules = prune(
                 self.rules, lambda p: self._scores(p, _FINAL_TASKS, 0.2).mean(axis=0)
             )
+            if self._deadline - time.monotonic() > _WORTH_COMPILING:
+                self._size = min(self._size, 2)
             self._confirm(self._scores([self.incumbent, self.rules], _CONFIRMING_TASKS, share=1))
 
     def _evolve(
@@ -68,9 +72,11 @@ class ModelSearch:
         runs = self._size * seconds / (time.monotonic() - began) / _GENERATIONS
         tasks = int(np.clip(runs / _CANDIDATES, 1, _TASKS_A_GENERATION))
         candidates = math.ceil(np.clip(runs, 16, _CANDIDATES) / self._size) * self._size
+        optimiser = search.optimiser
+        optimiser.elite_fraction = max(optimiser.elite_fraction, _FEWEST_ELITE / candidates)
         end, lap = time.monotonic() + seconds, 0.0
         finalists: list[RulePolicy] = []
-        while len(search.history) < _GENERATIONS and not search.optimiser.stalled:
+        while len(search.history) < _GENERATIONS and not optimiser.stalled:
             began = time.monotonic()
             if finalists and began + lap > end:
                 break

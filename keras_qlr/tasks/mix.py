@@ -33,7 +33,7 @@ NETWORKS = (
     Network("mlp", "classes", "adagrad", 32, 1),
     Network("mlp", "classes", "adam", 192, 2, inputs=64, most_steps=300),
     Network("factors", "mse", "adam", 8, 0, batch_size=64),
-    Network("cnn", "classes", "momentum", 6, 2, "batch", batch_size=16, most_steps=500),
+    Network("cnn", "classes", "momentum", 6, 2, "batch quick", batch_size=16, most_steps=500),
     Network("mlp", "binary", "sgd", 24, 7, most_steps=800),
     Network("mlp", "binary", "lion", 48, 2, inputs=32, most_steps=800),
     Network("mlp", "mse", "adam", 0, 0, inputs=8),
@@ -64,12 +64,15 @@ NETWORKS = (
     Network("transformer", "tokens", "adam", 24, 1, "layer", "gelu", batch_size=8, most_steps=500),
     Network("factors", "mse", "adagrad", 8, 1),
     Network("mlp", "classes", "adam", 32, 2, activation="sigmoid", batch_size=128, most_steps=800),
-    Network("mlp", "mae", "adam", 24, 3, "batch", inputs=8, most_steps=1200),
+    Network("mlp", "mae", "adam", 24, 3, "batch quick", inputs=8, most_steps=1200),
     Network("mlp", "binary", "momentum", 16, 8, inputs=8, most_steps=1000),
     Network("mlp", "mse", "nesterov", 16, 6, inputs=8, most_steps=1000),
     Network("bag", "classes", "adagrad", 12, 1, most_steps=1500),
     Network("bag", "binary", "sgd", 8, 1, most_steps=1500),
     Network("mlp", "mse", "adamax", 32, 2, inputs=8, most_steps=1500),
+    Network("cnn", "classes", "adam", 6, 2, "batch", batch_size=16, most_steps=900),
+    Network("mlp", "mse", "adam", 32, 2, "batch", inputs=8, most_steps=1200),
+    Network("residual", "binary", "rmsprop", 16, 2, "batch", most_steps=900),
 )
 _TEST_ROWS = 384
 

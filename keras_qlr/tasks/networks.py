@@ -26,7 +26,7 @@ class Network:
 
     `family` is mlp, residual, cnn, conv1d, transformer, bag or factors. `head` is binary, classes,
     tokens (a class at each position), mse or mae. `extras` may name batch, layer (the two
-    normalisations), dropout, l2 and pool.
+    normalisations), quick (batch statistics that lag less than by default), dropout, l2 and pool.
     """
 
     family: str
@@ -63,7 +63,7 @@ def build_network(net: Network) -> keras.Model:
 
 def _finish(net: Network, x: Any) -> Any:
     if "batch" in net.extras:
-        x = layers.BatchNormalization(momentum=0.99 if "dropout" in net.extras else 0.9)(x)
+        x = layers.BatchNormalization(momentum=0.9 if "quick" in net.extras else 0.99)(x)
     if "layer" in net.extras:
         x = layers.LayerNormalization()(x)
     x = layers.Activation(net.activation)(x)
