@@ -15,7 +15,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_qlr import QLearningRateScheduler
+from keras_qlr import QLearningRateScheduler, RulePolicy
 
 # Width and steps an epoch, by the number of weights. Each epoch takes a second or more.
 SIZES = {"10 thousand": (70, 4000), "5 million": (1580, 80), "50 million": (5000, 25)}
@@ -55,10 +55,10 @@ def measure(width: int, steps: int, epochs: int) -> str:
     watch = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda *_: held.append(tracemalloc.get_traced_memory()[0])
     )
+    # A backend may adopt the arrays of an undo as its weights, so this run is too slow to have one.
+    calm = QLearningRateScheduler(RulePolicy(()), max_lr=1e-9)
     tracemalloc.start()
-    model.fit(
-        data[0][:64], data[1][:64], epochs=6, callbacks=[QLearningRateScheduler(), watch], **options
-    )
+    model.fit(data[0][:64], data[1][:64], epochs=6, callbacks=[calm, watch], verbose=0)
     tracemalloc.stop()
     copy = sum(4 * np.prod(v.shape) for v in (*model.weights, *model.optimizer.variables))
     memory = " | ".join(f"{size / 2**20:.1f}" for size in (copy, held[1], held[-1]))
@@ -67,7 +67,7 @@ def measure(width: int, steps: int, epochs: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=5)
+    parser.add_argument("--epochs", type=int, default=10)
     epochs = parser.parse_args().epochs
     print(
         "| Backend | Weights | Seconds an epoch | Callback's share | Retraces "

@@ -65,7 +65,7 @@ def carry_on(model: keras.Model, run: Steering, epochs: range) -> None:
             last.header | {"decisions": [], "saved_logs": last.header["last_logs"]}, last.memory
         )
         run.controller.clock.extend(None if len(epochs) == 1 else epochs.stop, batches)
-        run.controller.adopt_snapshot()
+        run.controller.carry_on()
 
 
 class Backup(NamedTuple):

@@ -71,9 +71,10 @@ class Controller:
         """The runs that early stopping ends after the latest validation."""
         return self.memory.waited == (self.clock.patience.epochs if self.clock.patience else -1)
 
-    def adopt_snapshot(self) -> None:
-        """Note that the driver has replaced the snapshots with the current weights."""
+    def carry_on(self) -> None:
+        """Begin another `fit`: the current weights are the snapshots, and patience starts anew."""
         m = self.memory
+        m.waited, m.to_beat, m.cooling = (np.full_like(m.base, x) for x in (0, np.nan, 1))
         m.saved_sample, m.saved_move, m.saved_loss = m.checked_sample, m.last_move, m.last_loss
         m.best_val = m.last_best = m.val
 
@@ -96,10 +97,8 @@ class Controller:
             undo |= self._watch_lurches(sample, cause, factor)
         undo |= self._watch_raises(loss, reading.steps, closes, cause, factor)
         save = self._record(~undo, loss, val, reading.steps, envelope, opening)
-        patience = clock.patience
-        if patience and (
-            reading.validation is not None if patience.validated else reading.epoch_end
-        ):
+        patience, validated = clock.patience, reading.validation is not None
+        if patience and (validated if patience.validated else reading.epoch_end):
             self._wait(np.where(undo, np.nan, val if patience.validated else loss), patience)
             stopped = self.out_of_patience & ~undo & (val > m.best_val)
             cause[stopped] = Cause.BEST_WAS_EARLIER
