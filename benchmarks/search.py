@@ -27,8 +27,11 @@ from keras_qlr.learning.cross_entropy import CrossEntropy
 from keras_qlr.rollouts import model_search
 from keras_qlr.rollouts.workers import open_executor
 
-# The smallest workloads, on which a search runs thousands of trials in under a minute.
-SEARCHABLE = ("pima", "breast-cancer", "ionosphere", "early-stop-restore")
+# The seven workloads with the cheapest runs.
+SEARCHABLE = (
+    *("pima", "breast-cancer", "ionosphere", "unscaled"),
+    *("early-stop", "early-stop-restore", "fine-tune-shift"),
+)
 METHODS = {
     "default": "Default",
     "search-ce": "CEPolicySearch",
@@ -42,7 +45,8 @@ def run(name: str, seconds: float) -> None:
     done = store.read("search-optuna").query("workload == @name")["seed"]
     for seed in set(SEEDS) - set(done):
         split = trainer.split(seed)
-        make = partial(CEPolicySearch, *split.train, split.validation, seed=seed, verbose=0)
+        validation = split.validation if trainer.workload.validates else None
+        make = partial(CEPolicySearch, *split.train, validation, seed=seed, verbose=0)
         search = make(max_seconds=seconds)
         outcomes = {"search-ce": trainer.run(seed, 1, [search])}
         generations = max(len(search.history), 1)
@@ -50,7 +54,7 @@ def run(name: str, seconds: float) -> None:
         def frozen(
             self: CrossEntropy, *args: Any, init: Any = CrossEntropy.__init__, **options: Any
         ) -> None:
-            init(self, *args, smoothing=1e-9, patience=99)
+            init(self, *args[:3], smoothing=1e-9, patience=99)
 
         blind = make(max_seconds=seconds)
         with (

@@ -174,7 +174,7 @@ class CEPolicySearch(QLearningRateScheduler):
             pool = HAND_WRITTEN if pool == "hand-written" else random_pool(rng)
         if self.pool != "hand-written":
             start = RulePolicy([rule for rule in start.rules if rule in pool], start.opening)
-        self._search = RuleSearch(pool, start, elite_fraction=0.1 if self._train else 0.4)
+        self._search = RuleSearch(pool, start, 0.1 if self._train else 0.4, smoothing=0.35)
         if self._train:
             self._search_on_copies(len(epochs), rng)
             return

@@ -32,7 +32,11 @@ class RuleSearch:
     """
 
     def __init__(
-        self, pool: Sequence[Rule], start: RulePolicy, elite_fraction: float = 0.1
+        self,
+        pool: Sequence[Rule],
+        start: RulePolicy,
+        elite_fraction: float = 0.1,
+        smoothing: float = 0.6,
     ) -> None:
         self.pool = [*pool, *(rule for rule in start.rules if rule not in pool)]
         self._opening = start.opening
@@ -41,7 +45,9 @@ class RuleSearch:
         for slot, rule in enumerate(start.rules[:_SLOTS], max(_SLOTS - len(start.rules), 0)):
             filled[slot] = 0.8
             odds[slot, self.pool.index(rule)] += 4
-        self.optimiser = CrossEntropy(filled, [*odds, _OPENING_ODDS], elite_fraction, decay=0.98)
+        self.optimiser = CrossEntropy(
+            filled, [*odds, _OPENING_ODDS], elite_fraction, smoothing, decay=0.98, patience=8
+        )
         self.history: list[Generation] = []
 
     def ask(self, candidates: int, rng: np.random.Generator) -> list[RulePolicy]:

@@ -17,8 +17,8 @@ from keras_qlr.tasks.task import Task
 __all__ = ["ModelSearch"]
 
 _GENERATIONS = 12
-_CANDIDATES = 96
-_TASKS_A_GENERATION = 16
+_CANDIDATES = 32  # Runs are noisy, so a few candidates on many tasks beat the reverse.
+_TASKS_A_GENERATION = 48
 _FINAL_TASKS = 48
 _CONFIRMING_TASKS = 160
 _FEWEST_ELITE = 4
@@ -110,5 +110,5 @@ class ModelSearch:
         gaps = scores[:, 1] - scores[:, 0]
         self.ratio = float(np.exp(gaps.mean()))
         if len(gaps) >= 3:
-            noise = student.ppf(0.9, len(gaps) - 1) * gaps.std(ddof=1) / math.sqrt(len(gaps))
-            self.winner = self.rules if gaps.mean() < -max(noise, 0.003) else self.incumbent
+            noise = student.ppf(0.8, len(gaps) - 1) * gaps.std(ddof=1) / math.sqrt(len(gaps))
+            self.winner = self.rules if gaps.mean() < -max(noise, 0.001) else self.incumbent
