@@ -108,7 +108,8 @@ def test_a_jump_in_the_loss_is_left_to_the_policy_if_it_has_not_raised_the_rate(
 
 
 def test_a_lurch_of_the_weights_is_undone_even_if_the_loss_falls():
-    run = controller(probe=PROBE, sample=np.ones((1, 8)))
+    run = controller(RulePolicy(()), probe=PROBE, sample=np.ones((1, 8)))
+    check(run, 1, sample=np.full((1, 8), 1.01))
     run_epochs(run, [1, 0.9])
     verdict = check(run, 0.5, sample=np.full((1, 8), 20.0))
     assert (verdict.cause[0], verdict.undo[0], verdict.factor[0]) == (Cause.LURCHED, True, 0.1)

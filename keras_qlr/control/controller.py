@@ -95,7 +95,7 @@ class Controller:
             undo |= self._calibrate(loss, sample, reading.steps, envelope, cause, factor)
         if self.probe:
             undo |= self._watch_lurches(sample, cause, factor)
-        undo |= self._watch_raises(loss, reading.steps, closes, cause, factor)
+        undo |= self._watch_raises(loss, val, reading.steps, closes, cause, factor)
         save = self._record(~undo, loss, val, reading.steps, envelope, opening)
         patience, validated = clock.patience, reading.validation is not None
         if patience and (validated if patience.validated else reading.epoch_end):
@@ -208,13 +208,20 @@ class Controller:
         assert self.probe
         m = self.memory
         moved = self.probe.movement(sample - m.checked_sample, m.checked_sample)[0]
-        lurched = (cause == Cause.NONE) & (moved > _LURCH)
+        # Only with an opening is a run sure to have a probe in `fit`, as it has in the engine.
+        lurched = (cause == Cause.NONE) & (m.target > 0) & (moved > _LURCH)
         m.ceiling = np.where(lurched, np.minimum(m.ceiling, 0.5 * m.base), m.ceiling)
         cause[lurched], factor[lurched] = Cause.LURCHED, 0.1
         return lurched
 
     def _watch_raises(
-        self, loss: np.ndarray, steps: int, closes: bool, cause: np.ndarray, factor: np.ndarray
+        self,
+        loss: np.ndarray,
+        val: np.ndarray,
+        steps: int,
+        closes: bool,
+        cause: np.ndarray,
+        factor: np.ndarray,
     ) -> np.ndarray:
         """Keep the policy from the rates at which the loss has jumped, and take back a raise that
         doubled it, writing `cause` and `factor`. Returns the runs to undo."""
@@ -224,7 +231,11 @@ class Controller:
         rise = relative_change(loss, m.level, zero) * (steps >= _STEADY_STEPS)
         hot = (rise > 0.5) | (cause == Cause.NOT_FINITE) & (m.calibrations_left == 0)
         m.ceiling = np.where(hot, np.minimum(m.ceiling, 0.7 * m.base), m.ceiling * 1.15**closes)
-        raised = (cause == Cause.NONE) & (rise > 1) & (m.base > 1.05 * m.anchor)
+        raised = (rise > 1) & (m.base > 1.05 * m.anchor)
+        if self.clock.open_ended:  # Any epoch may be the last, with no decay to mend the harm.
+            raised |= (m.last_factor > 1) & (val > m.best_val + 0.1 * np.abs(m.best_val))
+            m.last_factor = np.where(raised, 1, m.last_factor)
+        raised &= cause == Cause.NONE
         cause[raised] = Cause.RAISED_TOO_FAR
         factor[raised] = np.minimum(np.sqrt(m.anchor / m.base), 0.5).clip(0.3)[raised]
         return raised

@@ -20,7 +20,7 @@ _REASONS = {
     "loss_soared": "the loss rose far above where it started",
     "loss_shifted": "the loss stayed high at every lower rate, so the rate was not the cause",
     "best_was_earlier": "the run was better at an earlier point",
-    "raised_too_far": "the loss doubled after the rate was raised",
+    "raised_too_far": "the loss jumped after the rate was raised",
     "lurched": "the weights moved by several times their own size",
 }
 
