@@ -3,7 +3,7 @@
     python -m benchmarks.overhead
 
 Time is that spent inside the callback's hooks, which two separate runs would be too noisy to show.
-Memory is what NumPy and Python still hold for it after each epoch. Run it on an idle machine.
+Memory is what NumPy and Python still hold for it after a step. Run it on an idle machine.
 """
 
 import argparse
@@ -51,17 +51,17 @@ def measure(width: int, steps: int, epochs: int) -> str:
     model.fit(*data, epochs=epochs, callbacks=[callback, wait], **options)
     wall = time.perf_counter() - began
 
-    held = []
+    held: list[int] = []  # After each of an epoch's two steps.
     watch = keras.callbacks.LambdaCallback(
-        on_epoch_end=lambda *_: held.append(tracemalloc.get_traced_memory()[0])
+        on_train_batch_end=lambda batch, logs: held.append(tracemalloc.get_traced_memory()[0])
     )
-    # A backend may adopt the arrays of an undo as its weights, so this run is too slow to have one.
+    # Not at epoch ends: until its next step, JAX may keep the arrays of an undo as its weights.
     calm = QLearningRateScheduler(RulePolicy(()), max_lr=1e-9)
     tracemalloc.start()
     model.fit(data[0][:64], data[1][:64], epochs=6, callbacks=[calm, watch], verbose=0)
     tracemalloc.stop()
     copy = sum(4 * np.prod(v.shape) for v in (*model.weights, *model.optimizer.variables))
-    memory = " | ".join(f"{size / 2**20:.1f}" for size in (copy, held[1], held[-1]))
+    memory = " | ".join(f"{size / 2**20:.1f}" for size in (copy, held[3], held[-1]))
     return f"{wall / epochs:.1f} | {sum(spent) / wall:.1%} | {traces() - traced} | {memory}"
 
 
