@@ -52,10 +52,10 @@ def measure(width: int, steps: int, epochs: int) -> str:
     wall = time.perf_counter() - began
 
     held: list[int] = []  # After each of an epoch's two steps.
+    # Not at epoch ends: until its next step, JAX may keep the arrays of an undo as its weights.
     watch = keras.callbacks.LambdaCallback(
         on_train_batch_end=lambda batch, logs: held.append(tracemalloc.get_traced_memory()[0])
     )
-    # Not at epoch ends: until its next step, JAX may keep the arrays of an undo as its weights.
     calm = QLearningRateScheduler(RulePolicy(()), max_lr=1e-9)
     tracemalloc.start()
     model.fit(data[0][:64], data[1][:64], epochs=6, callbacks=[calm, watch], verbose=0)

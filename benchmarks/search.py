@@ -27,7 +27,7 @@ from keras_qlr.learning.cross_entropy import CrossEntropy
 from keras_qlr.rollouts import model_search
 from keras_qlr.rollouts.workers import open_executor
 
-# The seven workloads with the cheapest runs.
+# Seven small workloads. Others, such as deep-mlp, can be searched in five minutes too.
 SEARCHABLE = (
     *("pima", "breast-cancer", "ionosphere", "unscaled"),
     *("early-stop", "early-stop-restore", "fine-tune-shift"),
