@@ -19,6 +19,7 @@ import pandas as pd
 
 from benchmarks.quality import optuna_peer, scoring
 from benchmarks.quality.protocol import SEEDS
+from benchmarks.quality.runner import Job
 from benchmarks.quality.store import Store
 from benchmarks.quality.trainer import Trainer
 from benchmarks.quality.workloads import WORKLOADS
@@ -42,13 +43,14 @@ METHODS = {
 
 def run(name: str, seconds: float) -> None:
     store, trainer = Store(), Trainer(WORKLOADS[name])
+    horizon = int(Job(trainer.workload, SEEDS, store).tuned()["horizon"])
     done = store.read("search-optuna").query("workload == @name")["seed"]
     for seed in set(SEEDS) - set(done):
         split = trainer.split(seed)
         validation = split.validation if trainer.workload.validates else None
         make = partial(CEPolicySearch, *split.train, validation, seed=seed, verbose=0)
         search = make(max_seconds=seconds)
-        outcomes = {"search-ce": trainer.run(seed, 1, [search])}
+        outcomes = {"search-ce": trainer.run(seed, 1, partial(list, [search]))}
         generations = max(len(search.history), 1)
 
         def frozen(
@@ -61,8 +63,8 @@ def run(name: str, seconds: float) -> None:
             patch.object(CrossEntropy, "__init__", frozen),
             patch.object(model_search, "_GENERATIONS", generations),
         ):
-            outcomes["search-random"] = trainer.run(seed, 1, [blind])
-        trials = optuna_peer.search(trainer, seed, outcomes["search-ce"].seconds)
+            outcomes["search-random"] = trainer.run(seed, 1, partial(list, [blind]))
+        trials = optuna_peer.search(trainer, seed, horizon, outcomes["search-ce"].seconds)
         outcomes["search-optuna"] = min((outcome for _, outcome in trials), key=lambda o: o.val)
         counts = [s.history[-1]["trials"] if s.history else 0 for s in (search, blind)] + [
             len(trials)
@@ -78,13 +80,14 @@ def run(name: str, seconds: float) -> None:
 def table() -> str:
     store = Store()
     runs = {
-        method: scoring.with_ratios(store.read(method), store.read("grid")) for method in METHODS
+        method: scoring.with_ratios(store.read(method), store.read("reference"))
+        for method in METHODS
     }
     searched = runs["search-ce"]
     runs["default"] = runs["default"].query("start == 1").merge(searched[scoring.PAIR])
     ratios = pd.DataFrame(
         {
-            METHODS[m]: rows.groupby("workload")["last"].agg(scoring.geometric_mean)
+            METHODS[m]: rows.groupby("workload")["ratio"].agg(scoring.geometric_mean)
             for m, rows in runs.items()
         }
     )

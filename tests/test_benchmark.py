@@ -1,6 +1,7 @@
 """The held-out benchmark's scoring, its peers' schedules and one tiny run from end to end."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,24 +11,26 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.quality import runner, scoring
+from benchmarks.quality import blind_ledger, publish, runner, scoring
 from benchmarks.quality.__main__ import main
-from benchmarks.quality.schedules import GreedyLR, WarmupCosine
-from benchmarks.quality.splits import Split, loss_and_accuracy, split_rows
+from benchmarks.quality.protocol import SHAPES
+from benchmarks.quality.report import tables
+from benchmarks.quality.schedules import GreedyLR, Schedule
+from benchmarks.quality.splits import split_rows
 from benchmarks.quality.store import Store
 from benchmarks.quality.trainer import Trainer
-from benchmarks.quality.workloads import WORKLOADS
+from benchmarks.quality.workloads import WORKLOADS, models, objectives
+from benchmarks.quality.workloads.workload import HeadFirst
 
 TINY = replace(WORKLOADS["ionosphere"], epochs=2, sizes=(64, 64, 64))
 
 
-def runs(*lines: tuple[float, ...], workload: str = "w") -> pd.DataFrame:
+def runs(*lines: tuple[float, ...], shape: str = "cosine") -> pd.DataFrame:
     """Runs from (seed, start, val, test[, epochs]), where guessing loses 2 and the floor is 0.1."""
     frame = pd.DataFrame([(*line, 10)[:5] for line in lines])
     frame.columns = ["seed", "start", "val", "test", "epochs"]
-    return frame.assign(
-        workload=workload, guess=2.0, best_val=frame["val"], best_test=frame["test"], seconds=1.0
-    )
+    fixed = {"workload": "w", "shape": shape, "horizon": 10, "guess": 2.0, "floor": 0.1}
+    return frame.assign(**fixed, left_test=frame["test"], seconds=1.0)
 
 
 def attach(callback: keras.callbacks.Callback, **params: int) -> SimpleNamespace:
@@ -43,27 +46,34 @@ def attach(callback: keras.callbacks.Callback, **params: int) -> SimpleNamespace
     ("loss", "ratio"), [(0.4, 1), (0.9, 2), (0.0, 0.2), (50, 5), (math.inf, 5), (math.nan, 5)]
 )
 def test_loss_ratio_has_a_floor_and_keeps_diverged_runs(loss: float, ratio: float) -> None:
-    assert scoring.loss_ratio(loss, 0.4, guess=2.0) == pytest.approx(ratio)
+    assert scoring.loss_ratio(loss, 0.4, guess=2.0, floor=0.1) == pytest.approx(ratio)
 
 
 def test_reference_is_tuned_on_mean_validation_loss_with_divergence_counted() -> None:
     grid = runs((0, 1, 0.5, 0.4), (1, 1, 0.7, 0.9), (0, 10, 0.1, 0.1), (1, 10, math.nan, 0.1))
-    assert scoring.tuned_starts(grid, "last").item() == 1
+    assert scoring.tuned_settings(grid)["start"].item() == 1
     scored = scoring.with_ratios(runs((0, 1, 0, 1.9), (1, 1, 0, 0.9), (7, 1, 0, 1)), grid)
-    assert scored["last"].tolist() == pytest.approx([4, 1])
+    assert scored["ratio"].tolist() == pytest.approx([4, 1])
     assert scoring.cells(scored).item() == pytest.approx(2)
 
 
-def test_best_validation_epoch_has_its_own_reference() -> None:
-    grid = runs((0, 1, 0.5, 0.4), (0, 10, 0.6, 0.9))
-    grid[["best_val", "best_test"]] = [[0.5, 0.4], [0.2, 0.15]]
-    scored = scoring.with_ratios(runs((0, 1, 0, 0.9)), grid)
-    assert scored[["last", "best"]].iloc[0].tolist() == pytest.approx([2, 4])
+def test_reference_takes_the_better_shape_of_those_that_ran_on_every_seed() -> None:
+    cosine = runs((0, 1, 0.5, 0), (1, 1, 0.5, 0), (0, 10, 0.1, 0))
+    linear = runs((0, 3, 0.4, 0), (1, 3, 0.4, 0), shape="linear")
+    tuned = scoring.tuned_settings(pd.concat([cosine, linear]))
+    assert tuned[["shape", "start"]].to_numpy().tolist() == [["linear", 3]]
+
+
+def test_harm_is_measured_from_the_usual_rate_on_paired_seeds() -> None:
+    ours = runs((0, 1, 0, 0), (1, 1, 0, 0), (0, 100, 0, 0))
+    ours = ours.assign(ratio=[2, 8, 99], metric=[0.7, 0.6, 0])
+    plain = runs((1, 1, 0, 0), (0, 1, 0, 0)).assign(ratio=[4, 1], metric=[0.8, 0.7])
+    assert scoring.against_no_callback(ours, plain, "").loc["w"].tolist() == pytest.approx([2, -10])
 
 
 def test_interval_redraws_workloads() -> None:
-    scored = pd.DataFrame({"workload": ["a", "b"], "seed": 0, "last": [1.0, 4.0]})
-    assert scoring.interval(scored, "last") == pytest.approx((1, 4))
+    scored = pd.DataFrame({"workload": ["a", "b"], "seed": 0, "ratio": [1.0, 4.0]})
+    assert scoring.interval(scored) == pytest.approx((1, 4))
 
 
 def test_optuna_pays_for_pruned_trials_and_is_censored_where_it_never_matches() -> None:
@@ -79,13 +89,12 @@ def test_optuna_pays_for_pruned_trials_and_is_censored_where_it_never_matches() 
     assert scoring.search_results(trials)[["test", "epochs"]].iloc[0].tolist() == [0.5, 35]
 
 
-def test_losses_of_guessing_and_of_logits() -> None:
-    x = np.zeros((2, 1))
-    classes, numbers = (x, np.array([0, 1])), (x, np.array([[1.0], [3.0]]))
-    assert Split(classes, classes, classes).guess_loss == pytest.approx(math.log(2))
-    assert Split(numbers, numbers, numbers).guess_loss == 1
-    logits = np.log([[3.0, 1.0], [3.0, 1.0]])
-    assert loss_and_accuracy(logits, classes[1]) == pytest.approx((math.log(16 / 3) / 2, 0.5))
+def test_losses_of_guessing() -> None:
+    classes, numbers = np.array([0, 1]), np.array([[1.0], [3.0]])
+    assert objectives.CLASSES.guess(classes, classes).mean() == pytest.approx(math.log(2))
+    assert objectives.VALUES.guess(numbers, numbers).mean() == 1
+    masks = np.array([[1, 1, 0], [1, 0, 0], [1, 0, 1]])
+    assert objectives.MASKS.guess(masks, masks) == pytest.approx(1 - 6 / 8)
 
 
 def test_split_is_disjoint_and_scaled_on_training_rows() -> None:
@@ -107,42 +116,109 @@ def test_greedy_moves_only_after_more_than_patience_epochs_in_a_row() -> None:
     assert rates == [1, 2, 2, 2, 2, 2, 1, 1, 0.5]
 
 
-def test_warmup_cosine_peaks_after_a_twentieth_and_ends_near_zero() -> None:
-    schedule = WarmupCosine()
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        ("cosine", {0: 0.1, 4: 0.9, 5: 1, 52: 0.5, 99: 0}),
+        ("linear", {0: 0.02, 12: 0.5, 62: 0.5, 99: 0.5 / 75}),
+    ],
+)
+def test_the_shapes_of_the_reference(shape, expected) -> None:
+    schedule = Schedule(shape)
     optimizer, rates = attach(schedule, steps=10, epochs=10), []
     for step in range(100):
         schedule.on_train_batch_begin(step % 10)
         rates.append(optimizer.learning_rate)
-    assert [rates[i] for i in (0, 4, 5, 52, 99)] == pytest.approx([0.1, 0.9, 1, 0.5, 0], abs=1e-3)
+    assert {step: rates[step] for step in expected} == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_run_is_not_changed_by_a_diverged_one_before_it() -> None:
     trainer = Trainer(TINY)
     first = trainer.run(seed=0, start=10)
-    assert not trainer.run(seed=0, start=1e30).test < first.guess
+    assert not trainer.run(seed=0, start=1e30).left_test < first.guess
     assert trainer.run(seed=0, start=10).test == first.test
     assert trainer.run(seed=1, start=10).test != first.test
-    assert trainer.run(seed=0, epochs=0.5).epochs == 0.5
 
 
-def test_run_cache_force_and_score(tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
-    store, plan = Store(tmp_path), runner.Plan(["constant", "grid"], [0], [1.0, 10.0])
-    runner.run([TINY], plan, store)
-    grid, constant = store.read("grid"), store.read("constant")
-    assert grid["start"].min() < scoring.tuned_starts(grid, "last").item() < grid["start"].max()
+@pytest.mark.parametrize("validates", [True, False])
+def test_every_method_ends_on_its_best_epoch_if_it_has_validation_data(validates) -> None:
+    def spoil_the_second_epoch():
+        def spoil(epoch, logs):
+            spoiler.model.set_weights([w * (1 - 21 * epoch) for w in spoiler.model.get_weights()])
 
-    runner.run([TINY], plan, store)
-    assert store.read("grid").equals(grid)
-    runner.run([TINY], runner.Plan(["constant"], [0], [1.0]), store, force=True)
-    assert store.read("constant")["test"].tolist() == constant["test"].tolist()[::-1]
+        spoiler = keras.callbacks.LambdaCallback(on_epoch_begin=spoil)
+        return [spoiler]
 
-    main(["score", "--results", str(tmp_path)])
-    assert "not measured" in capsys.readouterr().out
+    trainer = Trainer(replace(TINY, validates=validates))
+    spoiled, one_epoch = trainer.run(0, 1, spoil_the_second_epoch), trainer.run(0, epochs=1)
+    assert spoiled.left_test > 2 * one_epoch.test
+    assert spoiled.test == (one_epoch.test if validates else spoiled.left_test)
+
+
+def test_the_first_stage_of_a_fine_tune_trains_only_the_head() -> None:
+    def build():
+        backbone = keras.layers.Dense(8, "relu", name="backbone")
+        inputs = keras.Input((34,))
+        return keras.Model(inputs, models.mlp((8,), (), 2)(backbone(inputs)))
+
+    def spy():
+        note = lambda *_: seen.append(trainer.model.get_weights())  # noqa: E731
+        return [keras.callbacks.LambdaCallback(on_train_begin=note, on_train_end=note)]
+
+    trainer = Trainer(replace(TINY, build=build, head_first=HeadFirst(keras.optimizers.Adam, 1)))
+    for _ in range(2):
+        seen = []
+        assert trainer.run(0, 1, spy).epochs == 3
+        moved = [[(a != b).any() for a, b in zip(*seen[i : i + 2], strict=True)] for i in (0, 2)]
+        assert moved == [[False, False, True, True], [True] * 4]
+
+
+def test_run_cache_force_and_score(tmp_path: Path, monkeypatch, capsys) -> None:
+    stopped = replace(TINY, epochs=1000, early_stopping={"patience": 1})
+    monkeypatch.setitem(WORKLOADS, TINY.name, stopped)
+    monkeypatch.setattr(runner.protocol, "HORIZONS", (2, 3))
+    store, plan = Store(tmp_path), runner.Plan(["constant", "default", "recipe", "reference"], [0])
+    runner.run([TINY.name], plan, store)
+    grid, constant = store.read("reference"), store.read("constant")
+    assert len(grid.groupby(["shape", "horizon"])) == 2 * len(SHAPES)
+    tuned = scoring.tuned_settings(grid).iloc[0]
+    tried = store.read("reference", shape=[tuned["shape"]], horizon=[tuned["horizon"]])["start"]
+    assert tried.min() < tuned["start"] < tried.max()
+    assert store.read("recipe")["epochs"].item() <= tuned["horizon"]
+
+    runner.run([TINY.name], plan, store)
+    assert store.read("reference").equals(grid)
+    runner.run([TINY.name], runner.Plan(["constant"], [0]), store, force=True)
+    assert store.read("constant")["test"].equals(constant["test"])
+    assert not store.read("constant")["seconds"].equals(constant["seconds"])
+
     constant.to_csv(tmp_path / "default.csv", index=False)
     main(["score", "--results", str(tmp_path)])
-    assert "at worst 1.00 (ionosphere) | yes" in capsys.readouterr().out
+    assert "| 1.00 (ionosphere) | +0.0 (ionosphere) |" in capsys.readouterr().out
 
 
 def test_scoring_an_empty_folder_says_what_to_run(tmp_path: Path) -> None:
-    with pytest.raises(SystemExit, match="Run the grid"):
+    with pytest.raises(SystemExit, match="Run the reference"):
         main(["score", "--results", str(tmp_path)])
+
+
+def test_the_blind_half_is_scored_for_at_most_three_versions(tmp_path, monkeypatch) -> None:
+    def enter(version):
+        monkeypatch.setattr(blind_ledger, "product_digest", lambda: version)
+        return blind_ledger.enter(Store(tmp_path))
+
+    assert [enter(version) for version in "11233"] == [True, False, True, True, False]
+    with pytest.raises(ValueError, match="scored 3 times"):
+        enter("4")
+
+
+def test_the_groups_have_their_sizes() -> None:
+    sizes = Counter(workload.group for workload in WORKLOADS.values())
+    assert sizes == {"sixteen": 16, "small": 13, "blind-small": 13, "real": 4, "blind-real": 3}
+
+
+@pytest.mark.parametrize("page", publish.PAGES, ids=lambda page: page.name)
+def test_the_published_figures_are_the_stored_ones(page) -> None:
+    text = page.read_text()
+    assert "<!-- benchmark: " in text
+    assert publish.filled(text, tables(Store())) == text

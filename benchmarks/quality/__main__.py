@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import protocol
+from .protocol import GROUPS, METHODS
 from .store import CACHED_RESULTS, Store
 
 
@@ -21,18 +22,19 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--methods",
         nargs="+",
-        choices=(*protocol.PEERS, *protocol.OURS),
-        help="default: all that the backend can run; grid is the reference, cosine and recipe",
+        choices=(*METHODS, "ours", "peers"),
+        help="default: all that the backend can run",
     )
-    run.add_argument("--workloads", nargs="+", metavar="NAME", help="default: all")
-    run.add_argument("--seeds", nargs="+", type=int, metavar="SEED", help="default: 0 1 2")
-    run.add_argument(
-        "--starts",
+    which = run.add_mutually_exclusive_group()
+    which.add_argument(
+        "--groups",
         nargs="+",
-        type=float,
-        choices=protocol.STARTS,
-        help="multiples of the optimizer's default rate; default: all",
+        choices=GROUPS,
+        default=("sixteen", "small"),
+        help="default: sixteen small. Running ours on a blind group counts as a scoring",
     )
+    which.add_argument("--workloads", nargs="+", metavar="NAME")
+    run.add_argument("--seeds", nargs="+", type=int, metavar="SEED", help="default: 0 1 2")
     run.add_argument("--force", action="store_true", help="redo the selected runs of --methods")
     run.add_argument("--workers", type=int, default=1, help="processes to spread workloads over")
     run.add_argument(
@@ -43,19 +45,17 @@ def _parser() -> argparse.ArgumentParser:
 
     score = commands.add_parser("score", help="print the tables as Markdown")
     score.set_defaults(command=_score)
-
-    plot = commands.add_parser("plot", help="draw loss ratio against starting rate")
-    plot.set_defaults(command=_plot)
-    plot.add_argument("--out", type=Path, default=Path("loss-ratio.png"), help="the PNG to write")
-
-    for command in (run, score, plot):
+    for command in (run, score):
         command.add_argument("--results", type=Path, metavar="DIR", help="default: the cached ones")
 
+    write = commands.add_parser("write", help="put the tables and the plot in the README and docs")
+    write.set_defaults(command=_write)
+
     calibrate = commands.add_parser(
-        "calibrate", help="choose the recipe's rate and GreedyLR's settings on the learning tasks"
+        "calibrate", help="choose the recipe's rates and GreedyLR's settings on the learning tasks"
     )
     calibrate.set_defaults(command=_calibrate)
-    calibrate.add_argument("--tasks", type=int, default=48, help="how many learning tasks to use")
+    calibrate.add_argument("--tasks", type=int, default=10, help="for each optimizer")
     return parser
 
 
@@ -72,7 +72,6 @@ def _run(args: argparse.Namespace) -> None:
     args.methods = args.methods or protocol.SMALL_METHODS
     args.workloads = args.workloads or protocol.SMALL_WORKLOADS
     args.seeds = args.seeds or protocol.SMALL_SEEDS
-    args.starts = args.starts or protocol.SMALL_STARTS
     with tempfile.TemporaryDirectory() as scratch:
         args.results = args.results or Path(scratch)
         _make_runs(args)
@@ -83,28 +82,28 @@ def _make_runs(args: argparse.Namespace) -> None:
     from . import runner
     from .workloads import WORKLOADS
 
-    names = args.workloads or WORKLOADS
+    names = args.workloads or [name for name, w in WORKLOADS.items() if w.group in args.groups]
     if unknown := set(names) - set(WORKLOADS):
         raise ValueError(f"--workloads takes {', '.join(WORKLOADS)}; got {unknown.pop()}.")
-    plan = runner.Plan(
-        args.methods or runner.available_methods(),
-        args.seeds or protocol.SEEDS,
-        args.starts or protocol.STARTS,
+    wanted = set(args.methods or ("ours", "peers"))
+    sides = (
+        m for m in runner.available_methods() if ("ours" if METHODS[m].ours else "peers") in wanted
     )
-    runner.run([WORKLOADS[name] for name in names], plan, _store(args), args.force, args.workers)
+    plan = runner.Plan(sorted({*sides, *wanted & METHODS.keys()}), args.seeds or protocol.SEEDS)
+    runner.run(names, plan, _store(args), args.force, args.workers)
 
 
 def _score(args: argparse.Namespace) -> None:
-    from .report import report
+    from .report import tables
 
-    print(report(_store(args)))
+    print("\n\n".join(f"## {name}\n\n{text}" for name, text in tables(_store(args)).items()))
 
 
-def _plot(args: argparse.Namespace) -> None:
-    from .plot import save_plot
+def _write(args: argparse.Namespace) -> None:
+    from .publish import publish
 
-    save_plot(_store(args), args.out)
-    print(f"Wrote {args.out}")
+    for path in publish():
+        print(f"Wrote {path}")
 
 
 def _calibrate(args: argparse.Namespace) -> None:

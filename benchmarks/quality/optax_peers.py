@@ -1,6 +1,7 @@
 """Prodigy, Mechanic and Schedule-Free: optax's code inside Keras's ``fit``, on JAX only.
 
-All three are built on Adam, whatever the workload's own optimizer is.
+All three are built on Adam, whatever the workload's own optimizer is. They keep its weight
+decay and clipping.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ import jax
 import keras
 import optax
 
-from .schedules import WarmupCosine
+from .schedules import Schedule
 
 SCHEDULE_FREE_DEFAULT_RATE = 0.0025
 
@@ -85,26 +86,36 @@ class _AveragedWeights(keras.callbacks.Callback):
         if self._training_weights is None:
             variables = self.model.trainable_variables
             self._training_weights = _values(variables)
-            _assign(variables, _average(self.model.optimizer.state, self._training_weights))
+            state = self.model.optimizer.state[-1]  # After that of the clipping, if any.
+            _assign(variables, _average(state, self._training_weights))
 
 
 _average = jax.jit(optax.contrib.schedule_free_eval_params)
 
 
-def optimizer(name: str) -> OptaxOptimizer:
-    """The named peer's optimizer. For the two without a rate, the rate carries only the decay."""
-    if name == "schedule-free":
-        return OptaxOptimizer(optax.contrib.schedule_free_adamw, SCHEDULE_FREE_DEFAULT_RATE)
-    if name == "prodigy":
-        return OptaxOptimizer(optax.contrib.prodigy, 1.0)
-    return OptaxOptimizer(lambda rate: optax.contrib.mechanize(optax.adam(rate)), 1.0)
+def optimizer(name: str, own: keras.Optimizer) -> OptaxOptimizer:
+    """The named peer in place of ``own``. For the two without a rate, the rate is the decay."""
+    decay = own.weight_decay or 0.0
+    clip = [optax.clip_by_global_norm(own.global_clipnorm)] if own.global_clipnorm else []
+
+    def transformation(rate: Any) -> Any:
+        if name == "schedule-free":
+            peer = optax.contrib.schedule_free_adamw(rate, weight_decay=decay)
+        elif name == "prodigy":
+            peer = optax.contrib.prodigy(rate, weight_decay=decay)
+        else:
+            peer = optax.contrib.mechanize(optax.adamw(rate, weight_decay=decay))
+        return optax.chain(*clip, peer)
+
+    rate = SCHEDULE_FREE_DEFAULT_RATE if name == "schedule-free" else 1.0
+    return OptaxOptimizer(transformation, rate)
 
 
 def callbacks(name: str) -> list[keras.callbacks.Callback]:
     """What the named peer needs in ``fit``. Prodigy and Mechanic warm up by themselves."""
     if name == "schedule-free":
-        return [_Restart(), WarmupCosine(decay=False), _AveragedWeights()]
-    return [_Restart(), WarmupCosine(warmup=False)]
+        return [_Restart(), Schedule("warm-up alone"), _AveragedWeights()]
+    return [_Restart(), Schedule("cosine without warm-up")]
 
 
 def _values(variables: Sequence[keras.Variable]) -> list[Any]:

@@ -1,21 +1,22 @@
-"""Optuna's search, with pruning, for the peak rate of warm-up + cosine."""
+"""Optuna's search, with pruning, for the peak rate of a warm-up and linear decay."""
 
 import math
 import time
 import zlib
 from dataclasses import replace
+from functools import partial
 from statistics import mean
 
 import keras
 import optuna
 
-from .schedules import WarmupCosine
+from .schedules import Schedule
 from .scoring import capped
 from .trainer import Outcome, Trainer
 
-# Multiples of the default rate: one range for all workloads, which holds every best rate.
+# Multiples of the workload's own rate: one range for all workloads, which holds every best rate.
 SEARCH_RANGE = (1e-2, 3e4)
-MIN_TRIALS = 16
+MIN_TRIALS = 12
 # Pruned trials are cheap, so go on until a tenfold cost could be seen.
 MIN_FULL_RUNS = 11
 MAX_TRIALS = 40
@@ -34,17 +35,21 @@ class _Pruning(keras.callbacks.Callback):
             self.pruned = self.model.stop_training = True
 
 
-def search(
-    trainer: Trainer, seed: int, seconds: float | None = None
-) -> list[tuple[float, Outcome]]:
-    """Run one study and return each trial's multiple of the default rate and outcome, in order.
+def _callbacks(pruning: _Pruning) -> list[keras.callbacks.Callback]:
+    return [Schedule("linear"), pruning]
 
-    A pruned trial's ``val`` and ``best_val`` are infinite, so it is never the incumbent. Trials
+
+def search(
+    trainer: Trainer, seed: int, horizon: int, seconds: float | None = None
+) -> list[tuple[float, Outcome]]:
+    """Run one study and return each trial's start and outcome, in order.
+
+    A pruned trial's ``val`` is infinite, so it is never the incumbent. Trials
     always see the validation rows. With ``seconds``, the study runs for that long instead.
     """
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    # A tenth of the run passes before any pruning, so that warm-up alone does not decide it.
-    grace = min(trainer.workload.epochs // 10, 10)
+    # A tenth of the run passes before any pruning, so that the first steps alone do not decide it.
+    grace = min(horizon // 10, 10)
     study = optuna.create_study(
         sampler=optuna.samplers.TPESampler(n_startup_trials=5, seed=_study_seed(trainer, seed)),
         pruner=optuna.pruners.MedianPruner(
@@ -57,10 +62,11 @@ def search(
         trial = study.ask()
         multiple = trial.suggest_float("multiple", *SEARCH_RANGE, log=True)
         pruning = _Pruning(trial)
-        outcome = trainer.run(seed, multiple, [WarmupCosine(), pruning], validates=True)
+        callbacks = partial(_callbacks, pruning)
+        outcome = trainer.run(seed, multiple, callbacks, horizon, validates=True)
         if pruning.pruned:
             study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-            outcome = replace(outcome, val=math.inf, best_val=math.inf)
+            outcome = replace(outcome, val=math.inf)
         else:
             loss = float(capped(outcome.val, outcome.guess))
             study.tell(trial, loss)

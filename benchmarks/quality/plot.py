@@ -1,64 +1,41 @@
-"""Loss ratio against starting rate, for us and the peers."""
+"""The tail of the loss ratio on the development half's small workloads, for us and the peers."""
 
 from pathlib import Path
 
-import pandas as pd
-from matplotlib.axes import Axes
+import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from . import scoring
-from .protocol import LABELS, STARTS
+from .protocol import METHODS
 from .store import Store
 
-# Dashed lines are the methods that take no starting rate.
-_STYLES: dict[str, tuple[str, str]] = {
-    "default": ("crimson", "o-"),
-    "default-half": ("salmon", "o-"),
-    "constant": ("gray", "s-"),
-    "plateau-fast": ("tab:olive", "v-"),
-    "cosine": ("tab:blue", "^-"),
-    "greedy": ("tab:green", "D-"),
-    "schedule-free": ("tab:purple", "P-"),
-    "recipe": ("tab:blue", "--"),
-    "prodigy": ("tab:orange", "--"),
-    "mechanic": ("tab:brown", "--"),
-    "optuna": ("tab:cyan", "--"),
-    "reference": ("black", ":"),
+_COLOURS = {
+    "default": "crimson",
+    "keep": "salmon",
+    "prodigy": "tab:orange",
+    "mechanic": "tab:brown",
+    "recipe": "tab:blue",
+    "constant": "gray",
 }
-
-
-def curves(store: Store) -> pd.DataFrame:
-    """Last-epoch loss ratios over all workloads, with starts as rows and methods as columns."""
-    return pd.DataFrame(
-        {
-            method: runs.groupby("start")["last"].agg(scoring.geometric_mean)
-            for method, runs in scoring.score_methods(store).items()
-        }
-    )
-
-
-def draw(ratios: pd.DataFrame, ax: Axes) -> Axes:
-    """Draw what ``curves`` returns."""
-    for method, (color, style) in _STYLES.items():
-        if method in ratios:
-            curve, ours = ratios[method].dropna(), method == "default"
-            width, layer = (3, 3) if ours else (1.4, 2)
-            ax.plot(curve, style, color=color, linewidth=width, zorder=layer, label=LABELS[method])
-    ax.set(xscale="log", yscale="log")
-    ax.set_xlabel("Starting rate, as a multiple of the optimizer's default")
-    ax.set_ylabel("Test loss ratio to tuned warm-up + cosine (lower is better)")
-    ax.minorticks_off()
-    ax.set_xticks(STARTS, [f"{start:g}" for start in STARTS])
-    ticks = [tick for tick in (0.9, 1, 1.1, 1.25, 1.5, 2, 3, 4, 6) if tick <= ax.get_ylim()[1]]
-    ax.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
-    ax.grid(alpha=0.25)
-    ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
-    return ax
+_TICKS = (0.8, 1, 1.25, 2, 4, 8)
 
 
 def save_plot(store: Store, path: Path) -> None:
-    """Write the figure."""
-    figure = Figure(figsize=(9.5, 5), layout="constrained")
-    draw(curves(store), figure.subplots())
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Draw the share of each method's runs, from the usual rate, that end above each loss ratio."""
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    ax, limits = figure.subplots(), np.geomspace(_TICKS[0], _TICKS[-1], 400)
+    scores = scoring.score_methods(store)
+    for method, colour in _COLOURS.items():
+        if method in scores:
+            runs = scores[method].query("start == 1 and group in ('sixteen', 'small')")
+            shares = (runs["ratio"].to_numpy() > limits[:, None]).mean(axis=1)
+            width = 3 if method == "default" else 1.4
+            ax.plot(limits, shares, color=colour, linewidth=width, label=METHODS[method].label)
+    ax.set(xscale="log", xlabel="Test loss against a tuned run", ylabel="Runs that end above it")
+    ax.minorticks_off()
+    ax.set_xticks(_TICKS, [f"{tick:g}" for tick in _TICKS])
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.grid(alpha=0.25)
+    ax.legend(frameon=False)
     figure.savefig(path, dpi=120)

@@ -4,26 +4,38 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
-from . import scoring
-from .protocol import LABELS
+from . import blind_ledger, scoring
+from .protocol import BLIND_GROUPS, GROUPS, METHODS, MOST_BLIND_SCORINGS
 from .scoring import geometric_mean
-from .store import DESCRIPTIONS, Store
+from .store import DESCRIPTIONS, Store, read_calibration
 
 Scores = Mapping[str, pd.DataFrame]
 
+_HEADLINE_METHODS = ("default", "prodigy", "recipe")
+_MISSING = "-"
 
-def report(store: Store) -> str:
-    """All tables. Methods without results are left out, and their targets are "not measured"."""
+
+def tables(store: Store) -> dict[str, str]:
+    """Each table by its name. Methods and workloads without results are left out."""
     scores = scoring.score_methods(store)
-    sections = {
-        "Targets": _targets(scores, store.read("optuna")),
-        "Methods": _summary(scores),
-        "Last-epoch loss ratio by workload": _by_workload(scores),
+    by_group = {group: _select(scores, group) for group in GROUPS}
+    by_group = {group: part for group, part in by_group.items() if part}
+    return {
+        "headline": _headline(by_group),
+        "fine-tunes": _fine_tunes(_select(scores, "real")),
+        **{group: _summary(part) for group, part in by_group.items()},
+        "harm": _harm(by_group),
+        "by workload": _by_workload(scores),
+        "search cost": _search_cost(scores, store.read("optuna")),
+        "blind scorings": _blind_scorings(),
+        "calibration": _calibration(),
+        "workloads": _workloads(store),
     }
-    if "default" in scores:
-        sections["Last-epoch loss ratio of the default policy by start"] = _by_start(scores)
-    sections["Workloads"] = _workloads(store)
-    return "\n\n".join(f"## {title}\n\n{body}" for title, body in sections.items())
+
+
+def _select(scores: Scores, group: str) -> Scores:
+    parts = {method: runs[runs["group"] == group] for method, runs in scores.items()}
+    return {method: runs for method, runs in parts.items() if not runs.empty}
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -32,152 +44,152 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _number(value: float, style: str = ".2f") -> str:
-    return "-" if pd.isna(value) else format(value, style)
+    return _MISSING if pd.isna(value) else format(value, style)
 
 
-def _mean_and_interval(runs: pd.DataFrame, column: str) -> str:
-    low, high = scoring.interval(runs, column)
-    return f"{geometric_mean(runs[column]):.3f} ({low:.2f} to {high:.2f})"
+def _mean(runs: pd.DataFrame | None) -> str:
+    return _MISSING if runs is None else f"{geometric_mean(runs['ratio']):.2f}"
+
+
+def _headline(by_group: Mapping[str, Scores]) -> str:
+    rows = []
+    for group, part in by_group.items():
+        if "default" in part and "constant" in part:
+            ours = part["default"]
+            rows.append(
+                [
+                    f"{GROUPS[group]} ({ours['workload'].nunique()})",
+                    f"**{_mean(ours)}**",
+                    f"{(ours['ratio'] > 2).mean():.0%}",
+                    f"{scoring.cells(ours).max():.2f}",
+                    *(_mean(part.get(method)) for method in _HEADLINE_METHODS[1:]),
+                    _mean(part["constant"].query("start == 1")),
+                ]
+            )
+    header = ["Workloads", "This callback", "Its runs over 2", "Its worst cell", "Prodigy"]
+    return _table([*header, "Fixed recipe", "No callback, usual rate"], rows)
+
+
+def _fine_tunes(part: Scores) -> str:
+    methods = [m for m in ("default", "constant", "reference", "prodigy") if m in part]
+    metrics = pd.DataFrame({m: part[m].groupby("workload")["metric"].mean() for m in methods})
+    rows = ([name, *(_number(v, ".1%") for v in row)] for name, row in metrics.iterrows())
+    return _table(["Test accuracy", *(METHODS[method].label for method in methods)], rows)
 
 
 def _worst(cells: pd.Series) -> str:
     workload, start = cells.idxmax()
-    if cells[workload].nunique() == 1:
-        return f"{cells.max():.2f} ({workload})"
-    return f"{cells.max():.2f} ({workload}, {start:g}x)"
+    where = workload if len(cells[workload]) == 1 else f"{workload}, {start:g}x"
+    return f"{cells.max():.2f} ({where})"
 
 
-def _summary(scores: Scores) -> str:
-    tuned = scores["reference"].drop_duplicates(scoring.PAIR)
-
-    def row(method: str, runs: pd.DataFrame) -> list[object]:
-        paired = runs.merge(tuned, on=scoring.PAIR, suffixes=("", "_tuned"))
+def _summary(part: Scores) -> str:
+    def row(label: str, runs: pd.DataFrame) -> list[object]:
+        low, high = scoring.interval(runs)
         return [
-            LABELS[method],
-            _mean_and_interval(runs, "last"),
-            _mean_and_interval(runs, "best"),
+            label,
+            f"{geometric_mean(runs['ratio']):.3f} ({low:.2f} to {high:.2f})",
+            f"{geometric_mean(runs['left_ratio']):.3f}",
+            *(f"{(runs['ratio'] > limit).mean():.1%}" for limit in (1.25, 2)),
             _worst(scoring.cells(runs)),
-            _number(runs["accuracy"].mean(), ".1%"),
-            _number(geometric_mean(paired["epochs"] / paired["epochs_tuned"])),
-            _number(runs["seconds"].mean()),
-            len(scoring.cells(runs)),
+            len(runs),
         ]
 
-    header = ["Method", "Last epoch", "Best-validation epoch", "Worst cell", "Accuracy"]
-    header += ["Epochs / reference's", "Seconds a run", "Cells"]
-    backends = ", ".join(tuned["backend"].unique())
-    return (
-        f"Loss ratios with 95% intervals; lower is better. Backend: {backends}. A cell is one "
-        "workload and start. The reference is not charged for its tuning; Optuna is.\n\n"
-        + _table(header, (row(method, runs) for method, runs in scores.items()))
+    rows = []
+    for method, runs in part.items():
+        if method != "reference":
+            rows.append(row(METHODS[method].label, runs))
+        if method == "constant" and runs["start"].nunique() > 1:
+            rows.append(row("No callback, from the usual rate only", runs.query("start == 1")))
+    header = ["Method", "Loss ratio", "As `fit` leaves it", "Runs over 1.25", "Runs over 2"]
+    return _table([*header, "Worst cell", "Runs"], rows)
+
+
+def _harm(by_group: Mapping[str, Scores]) -> str:
+    def worst(part: Scores, method: str, ending: str) -> list[str]:
+        gaps = scoring.against_no_callback(part[method], part["constant"], ending)
+        loss, points = gaps["loss"], gaps["points"].dropna()
+        least = _MISSING if points.empty else f"{points.min():+.1f} ({points.idxmin()})"
+        return [f"{loss.max():.2f} ({loss.idxmax()})", least]
+
+    rows = (
+        [
+            GROUPS[group],
+            METHODS[method].label,
+            *worst(part, method, ""),
+            *worst(part, method, "left_"),
+        ]
+        for group, part in by_group.items()
+        for method in ("default", "keep", "prodigy")
+        if method in part and "constant" in part
     )
+    header = ["Workloads", "Method", "Worst loss", "Worst metric, in points"]
+    return _table([*header, "Worst loss, as left", "Worst metric, as left"], rows)
 
 
 def _by_workload(scores: Scores) -> str:
-    ratios = pd.DataFrame(
-        {
-            method: runs.groupby("workload")["last"].agg(geometric_mean)
-            for method, runs in scores.items()
-        }
-    )
-    return _ratio_table(ratios.drop(columns="reference"))
-
-
-def _by_start(scores: Scores) -> str:
-    ratios = scoring.cells(scores["default"]).unstack().sort_index().sort_index(axis=1)
-    return _ratio_table(ratios.rename(columns="{:g}x".format))
-
-
-def _ratio_table(ratios: pd.DataFrame) -> str:
+    """The development half only, so that single blind workloads draw no attention."""
+    columns = {}
+    for method in ("default", "keep", "constant", "recipe", "prodigy"):
+        if method in scores:
+            runs = scores[method][~scores[method]["group"].isin(BLIND_GROUPS)]
+            ratios = scoring.cells(runs).unstack().sort_index(axis=1)
+            for start in ratios.columns if method == "default" else (1.0,):
+                name = f"Ours, {start:g}x" if method == "default" else METHODS[method].label
+                columns[name] = ratios.get(start)
+    ratios = pd.DataFrame(columns).sort_index()
     rows = ([name, *map(_number, values)] for name, values in ratios.iterrows())
     return _table(["Workload", *ratios.columns], rows)
 
 
+def _search_cost(scores: Scores, trials: pd.DataFrame) -> str:
+    if "default" not in scores or trials.empty:
+        return "Not measured."
+    runs = scores["default"][~scores["default"]["group"].isin(BLIND_GROUPS)]
+    costs = scoring.cost_to_match(runs, trials)
+    return (
+        f"To match one of our runs, Optuna needs a median of {costs['cost'].median():.1f} times "
+        f"its epochs.\nIt never matches {costs['censored'].mean():.0%} of them, which count as its "
+        "whole search."
+    )
+
+
+def _blind_scorings() -> str:
+    dates = list(Store().read(blind_ledger.TABLE).get("date", ()))
+    when = f" ({', '.join(dates)})" if dates else ""
+    count = f"{len(dates)} of the {MOST_BLIND_SCORINGS} allowed times"
+    return f"The callback has been run on the blind half {count}{when}."
+
+
+def _calibration() -> str:
+    recipe, greedy = (read_calibration()[name] for name in ("recipe", "greedy"))
+    rates = ", ".join(f"{name} {rate:g}" for name, rate in sorted(recipe["rates"].items()))
+    return (
+        f"The recipe's rates are {rates}.\nA fine-tune takes {recipe['fine_tuning']:g} times that. "
+        f"GreedyLR has a factor of {greedy['factor']:g} and a patience of {greedy['patience']}."
+    )
+
+
 def _workloads(store: Store) -> str:
-    tuned = scoring.reference(store.read("grid"), "last")
-    means = tuned.groupby("workload").mean(numeric_only=True)
-    workloads = store.read(DESCRIPTIONS).join(means, on="workload", how="inner")
+    tuned = scoring.reference(store.read("reference"))
+    means = tuned.groupby(scoring.SETTING, as_index=False).mean(numeric_only=True)
+    workloads = store.read(DESCRIPTIONS).merge(means)
+    workloads["order"] = workloads["group"].map(list(GROUPS).index)
     rows = (
         [
             w.workload,
+            w.group,
             w.description,
             f"{w.weights:,}",
-            w.optimizer,
-            f"{w.budget}, stopped at {w.epochs:.0f}" if w.stops_early else w.budget,
-            w.steps_per_epoch,
+            f"{w.optimizer} {w.own_rate:g}",
+            f"{w.budget} x {w.steps_per_epoch}" + ", stopped early" * w.stops_early,
             "yes" if w.validates else "no",
-            f"{w.start * w.default_rate:.2g} ({w.start:g}x)",
+            f"{w.shape}, {w.start * w.own_rate:.2g}" + f", {w.horizon} epochs" * w.stops_early,
             f"{w.test:.3g}",
             f"{w.guess:.3g}",
-            _number(w.accuracy, ".1%"),
+            _number(w.metric, ".1%"),
         ]
-        for w in workloads.sort_values("workload").itertuples()
+        for w in workloads.sort_values(["order", "workload"]).itertuples()
     )
-    header = ["Workload", "What", "Weights", "Optimizer", "Epochs", "Steps an epoch", "Validation"]
-    return _table([*header, "Best rate", "Tuned loss", "Guessing", "Accuracy"], rows)
-
-
-def _targets(scores: Scores, trials: pd.DataFrame) -> str:
-    targets = {
-        "Loss ratio over all workloads and starts": ("at most 1.00", _overall(scores)),
-        "Worst workload and start": ("at most 1.25", _worst_cell(scores)),
-        "With half the epochs": ("at most 1.10, and ahead of every untuned peer", _half(scores)),
-        "From the default rate, against no callback": ("never over 1.05", _harm(scores)),
-        "Optuna's epochs to match one run": ("at least 10 times ours", _optuna(scores, trials)),
-    }
-    rows = []
-    for name, (goal, result) in targets.items():
-        measured, met = (
-            (result[0], "yes" if result[1] else "no") if result else ("not measured", "-")
-        )
-        rows.append([name, goal, measured, met])
-    return _table(["", "Target", "Measured", "Met"], rows)
-
-
-# What was measured and whether it meets the target; None if the runs are missing.
-Verdict = tuple[str, bool] | None
-
-
-def _overall(scores: Scores) -> Verdict:
-    if "default" not in scores:
-        return None
-    runs = scores["default"]
-    return _mean_and_interval(runs, "last"), geometric_mean(runs["last"]) <= 1.0
-
-
-def _worst_cell(scores: Scores) -> Verdict:
-    if "default" not in scores:
-        return None
-    cells = scoring.cells(scores["default"])
-    return _worst(cells), cells.max() <= 1.25
-
-
-def _half(scores: Scores) -> Verdict:
-    peers = {m: geometric_mean(scores[m]["last"]) for m in scoring.UNTUNED_PEERS if m in scores}
-    if "default-half" not in scores:
-        return None
-    runs, rival = scores["default-half"], min(peers, key=peers.__getitem__)
-    ratio = geometric_mean(runs["last"])
-    measured = f"{_mean_and_interval(runs, 'last')}; best peer {peers[rival]:.3f} ({rival})"
-    return measured, ratio <= 1.10 and ratio < peers[rival]
-
-
-def _harm(scores: Scores) -> Verdict:
-    if "default" not in scores or "constant" not in scores:
-        return None
-    cells = scoring.against(scores["default"].query("start == 1"), scores["constant"])
-    return None if cells.empty else (f"at worst {_worst(cells)}", cells.max() <= 1.05)
-
-
-def _optuna(scores: Scores, trials: pd.DataFrame) -> Verdict:
-    if "default" not in scores or trials.empty:
-        return None
-    costs = scoring.cost_to_match(scores["default"], trials)
-    if costs.empty:
-        return None
-    median = costs["cost"].median()
-    measured = (
-        f"median {median:.1f}, geometric mean {geometric_mean(costs['cost']):.1f}; "
-        f"{costs['censored'].mean():.0%} of runs were never matched and count the whole search"
-    )
-    return measured, median >= 10
+    header = ["Workload", "Group", "What", "Weights", "Optimizer", "Epochs x steps", "Validation"]
+    return _table([*header, "Reference", "Its loss", "Guessing", "Its metric"], rows)

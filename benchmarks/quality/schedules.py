@@ -1,49 +1,48 @@
 """The peers' schedules that Keras does not ship as callbacks."""
 
 import math
+from collections.abc import Callable
 
 import keras
 
-WARMUP_SHARE = 0.05
-# Without a cap, ``epochs=1000`` would often stop early while still warming up.
-MAX_WARMUP_EPOCHS = 5
 UPDATES_PER_RUN = 100
+# Each shape's share of warm-up, and the factor as the rest of the run goes from 0 to 1.
+_SHAPES: dict[str, tuple[float, Callable[[float], float]]] = {
+    "cosine": (0.05, lambda done: (1 + math.cos(math.pi * done)) / 2),
+    "linear": (0.25, lambda done: 1 - done),
+    "cosine without warm-up": (0.0, lambda done: (1 + math.cos(math.pi * done)) / 2),
+    "warm-up alone": (0.05, lambda done: 1.0),
+}
 
 
-class WarmupCosine(keras.callbacks.Callback):
-    """Rises linearly to the optimizer's rate, then follows a half cosine to zero.
+class Schedule(keras.callbacks.Callback):
+    """Rises linearly to the optimizer's rate, then decays in the named shape.
 
     The rate is set about 100 times a run, and at least once an epoch, to the curve's value in the
     middle of the stretch ahead.
-
-    Args:
-        warmup: Whether to warm up, over 5% of the steps and at most five epochs.
-        decay: Whether to decay.
     """
 
-    def __init__(self, warmup: bool = True, decay: bool = True) -> None:
+    def __init__(self, shape: str) -> None:
         super().__init__()
-        self.warmup, self.decay = warmup, decay
+        self._warm_up, self._decay = _SHAPES[shape]
 
     def on_train_begin(self, logs: object = None) -> None:
         steps = self.params["steps"]
         self._peak = float(self.model.optimizer.learning_rate)
         self._total = steps * self.params["epochs"]
-        self._warmup = self.warmup * min(WARMUP_SHARE * self._total, MAX_WARMUP_EPOCHS * steps)
         self._stretch = max(1, min(self._total // UPDATES_PER_RUN, steps))
         self._step = 0
 
     def on_train_batch_begin(self, batch: int, logs: object = None) -> None:
         if self._step % self._stretch == 0:
-            middle = min(self._step + self._stretch / 2, self._total)
-            self.model.optimizer.learning_rate = self._peak * self._factor(middle)
+            done = (self._step + min(self._step + self._stretch, self._total)) / 2 / self._total
+            self.model.optimizer.learning_rate = self._peak * self._factor(done)
         self._step += 1
 
-    def _factor(self, step: float) -> float:
-        if step < self._warmup:
-            return step / self._warmup
-        progress = (step - self._warmup) / (self._total - self._warmup)
-        return (1 + math.cos(math.pi * progress)) / 2 if self.decay else 1.0
+    def _factor(self, done: float) -> float:
+        if done < self._warm_up:
+            return done / self._warm_up
+        return self._decay((done - self._warm_up) / (1 - self._warm_up))
 
 
 class GreedyLR(keras.callbacks.Callback):

@@ -1,26 +1,20 @@
 """From stored runs to loss ratios.
 
 Loss ratio = (test loss + floor) / (the reference's test loss + floor), on the same workload and
-seed. The floor is 5% of the loss of guessing, and no loss counts as more than 1.2 times that loss,
-which is also what a diverged run counts as. Ratios are averaged geometrically.
+seed. No loss counts as more than 1.2 times the loss of guessing, which is also what a diverged run
+counts as. Ratios are averaged geometrically.
 """
-
-from collections.abc import Sequence
 
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from .protocol import OPTAX_PEERS, OURS, STARTS
-from .store import Store, read_calibration
+from .protocol import DIVERGED, METHODS
+from .store import DESCRIPTIONS, Store
 
-FLOOR = 0.05
-DIVERGED = 1.2
-# The validation and test columns of each way to end a run.
-EPOCHS = {"last": ("val", "test"), "best": ("best_val", "best_test")}
 PAIR = ["workload", "seed"]
 CELL = ["workload", "start"]
-UNTUNED_PEERS = ("constant", "plateau", "plateau-fast", "cosine", "recipe", "greedy", *OPTAX_PEERS)
+SETTING = ["workload", "shape", "horizon", "start"]
 
 
 def capped(loss: npt.ArrayLike, guess: npt.ArrayLike) -> np.ndarray:
@@ -29,11 +23,11 @@ def capped(loss: npt.ArrayLike, guess: npt.ArrayLike) -> np.ndarray:
 
 
 def loss_ratio(
-    loss: npt.ArrayLike, reference_loss: npt.ArrayLike, guess: npt.ArrayLike
+    loss: npt.ArrayLike, other: npt.ArrayLike, guess: npt.ArrayLike, floor: npt.ArrayLike
 ) -> np.ndarray:
-    """The loss ratio of each run."""
-    floor = FLOOR * np.asarray(guess, float)
-    return (capped(loss, guess) + floor) / (capped(reference_loss, guess) + floor)
+    """The ratio of each run's loss to another's."""
+    floor = np.asarray(floor, float)
+    return (capped(loss, guess) + floor) / (capped(other, guess) + floor)
 
 
 def geometric_mean(values: npt.ArrayLike) -> float:
@@ -41,35 +35,42 @@ def geometric_mean(values: npt.ArrayLike) -> float:
     return float(np.exp(np.mean(np.log(np.asarray(values, float)))))
 
 
-def tuned_starts(grid: pd.DataFrame, epoch: str) -> pd.Series:
-    """Each workload's multiple of the default rate with the lowest mean validation loss."""
-    losses = grid.assign(loss=capped(grid[EPOCHS[epoch][0]], grid["guess"]))
-    return losses.pivot_table("loss", "workload", "start").idxmin(axis=1)
+def tuning_loss(grid: pd.DataFrame) -> pd.Series:
+    """What tuning minimises the mean of: each run's validation loss, on the scale of the ratio."""
+    return np.log(capped(grid["val"], grid["guess"]) + grid["floor"])
 
 
-def reference(grid: pd.DataFrame, epoch: str) -> pd.DataFrame:
-    """The grid's runs at the tuned rates. Last and best-validation epochs are tuned apart."""
-    return grid[grid["start"] == grid["workload"].map(tuned_starts(grid, epoch))]
+def tuned_settings(grid: pd.DataFrame) -> pd.DataFrame:
+    """Each workload's best shape, horizon and start, of those that ran on all its seeds."""
+    settings = grid.assign(loss=tuning_loss(grid)).groupby(SETTING, as_index=False)["loss"]
+    means = settings.agg(["mean", "count"])
+    means = means[means["count"] == means.groupby("workload")["count"].transform("max")]
+    return means.loc[means.groupby("workload")["mean"].idxmin(), SETTING]
+
+
+def reference(grid: pd.DataFrame) -> pd.DataFrame:
+    """The grid's runs at the tuned settings."""
+    return grid.merge(tuned_settings(grid))
 
 
 def with_ratios(runs: pd.DataFrame, grid: pd.DataFrame) -> pd.DataFrame:
-    """The runs that the grid has a reference for, with their ratios in ``last`` and ``best``."""
-    for epoch, (_, test) in EPOCHS.items():
-        tuned = reference(grid, epoch)[[*PAIR, test]].rename(columns={test: "tuned"})
-        runs = runs.merge(tuned, on=PAIR)
-        runs[epoch] = loss_ratio(runs[test], runs.pop("tuned"), runs["guess"])
-    return runs
+    """The runs that the grid has a reference for, with ``ratio`` and ``left_ratio``."""
+    runs = runs.merge(reference(grid)[[*PAIR, "test"]], on=PAIR, suffixes=("", "_tuned"))
+    rest = (runs["test_tuned"], runs["guess"], runs["floor"])
+    return runs.assign(
+        ratio=loss_ratio(runs["test"], *rest), left_ratio=loss_ratio(runs["left_test"], *rest)
+    )
 
 
-def cells(runs: pd.DataFrame, column: str = "last") -> pd.Series:
+def cells(runs: pd.DataFrame) -> pd.Series:
     """The ratio of each workload and start, over seeds."""
-    return runs.groupby(CELL, sort=False)[column].agg(geometric_mean)
+    return runs.groupby(CELL, sort=False)["ratio"].agg(geometric_mean)
 
 
-def interval(runs: pd.DataFrame, column: str, draws: int = 2000) -> tuple[float, float]:
+def interval(runs: pd.DataFrame, draws: int = 2000) -> tuple[float, float]:
     """A 95% bootstrap interval of the mean ratio: workloads are redrawn, then seeds within each."""
     generator = np.random.default_rng(0)
-    by_seed = np.log(runs[column]).groupby([runs[key] for key in PAIR]).mean()
+    by_seed = np.log(runs["ratio"]).groupby([runs[key] for key in PAIR]).mean()
     groups = [logs.to_numpy() for _, logs in by_seed.groupby("workload")]
     picks = generator.integers(len(groups), size=(draws, len(groups)))
     means = np.empty(picks.shape)
@@ -114,29 +115,25 @@ def cost_to_match(runs: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["cost", "censored"])
 
 
-def against(runs: pd.DataFrame, baseline: pd.DataFrame) -> pd.Series:
-    """Each cell's last-epoch ratio to another method's, on the runs that both have."""
-    both = runs.merge(baseline, on=[*PAIR, "start"], suffixes=("", "_baseline"))
-    return cells(both.assign(last=both["last"] / both["last_baseline"]))
+def against_no_callback(runs: pd.DataFrame, constant: pd.DataFrame, ending: str) -> pd.DataFrame:
+    """Each workload's ``loss`` ratio and change in ``points`` of its metric, from its own rate.
+
+    ``ending`` is "" to compare the best epochs, or "left_" for the models as ``fit`` left them.
+    """
+    both = runs.query("start == 1").merge(constant, on=[*PAIR, "start"], suffixes=("", "_plain"))
+    both["loss"] = both[f"{ending}ratio"] / both[f"{ending}ratio_plain"]
+    both["points"] = 100 * (both[f"{ending}metric"] - both[f"{ending}metric_plain"])
+    return both.groupby("workload").agg({"loss": geometric_mean, "points": "mean"})
 
 
 def score_methods(store: Store) -> dict[str, pd.DataFrame]:
-    """Every method's runs with their ratios, in the order of the tables, without absent ones."""
-    grid = store.read("grid")
+    """Every stored method's runs, with their ratios and their workloads' groups."""
+    grid = store.read("reference")
     if grid.empty:
-        raise ValueError(f"{store.folder} has no reference. Run the grid method into it first.")
-    runs = {"reference": _at_every_start(reference(grid, "last"))}
-    runs |= {method: store.read(method) for method in (*OURS, *UNTUNED_PEERS)}
-    runs["cosine"] = grid[grid["start"].isin(STARTS)]
-    runs["recipe"] = grid[grid["start"] == read_calibration().get("recipe_multiple")]
-    trials = store.read("optuna")
-    runs["optuna"] = trials if trials.empty else search_results(trials)
-    for method in ("recipe", "prodigy", "mechanic", "optuna"):
-        runs[method] = _at_every_start(runs[method])
-    scored = {method: with_ratios(rows, grid) for method, rows in runs.items() if not rows.empty}
-    scored["reference"]["best"] = 1.0  # That column's reference has a tuned rate of its own.
-    return {method: rows for method, rows in scored.items() if not rows.empty}
-
-
-def _at_every_start(runs: pd.DataFrame, starts: Sequence[float] = STARTS) -> pd.DataFrame:
-    return pd.concat([runs.assign(start=start) for start in starts], ignore_index=True)
+        raise ValueError(f"{store.folder} has no reference. Run the reference into it first.")
+    runs = {method: rows for method in METHODS if not (rows := store.read(method)).empty}
+    runs["reference"] = reference(grid).assign(start=1.0)
+    if "optuna" in runs:
+        runs["optuna"] = search_results(runs["optuna"]).assign(start=1.0)
+    groups = store.read(DESCRIPTIONS).reindex(columns=["workload", "group"])
+    return {method: with_ratios(rows, grid).merge(groups) for method, rows in runs.items()}

@@ -22,12 +22,15 @@ class Store:
     def __init__(self, folder: Path = CACHED_RESULTS) -> None:
         self.folder = folder
 
-    def read(self, table: str) -> pd.DataFrame:
-        """The table's lines in the order written; an empty frame if there are none."""
+    def read(self, table: str, **selection: Sequence[Any]) -> pd.DataFrame:
+        """The table's lines whose value in each named column is among those given, as written."""
         path = self._path(table)
         if not path.exists() or not path.stat().st_size:
             return pd.DataFrame(columns=["workload", "seed", "start"])
-        return pd.read_csv(path)
+        rows = pd.read_csv(path)
+        for column, values in selection.items():
+            rows = rows[rows[column].isin(values)]
+        return rows
 
     def append(self, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
         """Add lines, all in one write, with floats to five digits."""
@@ -43,17 +46,16 @@ class Store:
             file.write(text.getvalue())
 
     def forget(self, table: str, **selection: Sequence[Any]) -> None:
-        """Drop the lines whose value in each named column is among those given."""
-        rows = self.read(table)
-        if rows.empty:
-            return
-        dropped = rows[list(selection)].isin({k: list(v) for k, v in selection.items()}).all(axis=1)
-        rows[~dropped].to_csv(self._path(table), index=False, float_format="%.5g", na_rep="nan")
+        """Drop the lines that ``read`` would select."""
+        dropped = self.read(table, **selection).index
+        if len(dropped):
+            kept = self.read(table).drop(dropped)
+            kept.to_csv(self._path(table), index=False, float_format="%.5g", na_rep="nan")
 
     def _path(self, table: str) -> Path:
         return self.folder / f"{table}.csv"
 
 
 def read_calibration() -> dict[str, Any]:
-    """The peers' settings that ``calibrate`` chose; empty before it has run."""
-    return json.loads(CALIBRATION.read_text()) if CALIBRATION.exists() else {}
+    """The peers' settings that ``calibrate`` chose."""
+    return json.loads(CALIBRATION.read_text())

@@ -1,7 +1,8 @@
 """One run of a workload through ordinary ``model.fit``."""
 
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import keras
@@ -9,8 +10,11 @@ import numpy as np
 
 from keras_qlr.variables import read_values, write_values
 
-from .splits import Split, is_classification, loss_and_accuracy, split_rows
+from .splits import Split, split_rows
 from .workloads import Workload
+from .workloads.data import Rows
+
+Callbacks = Callable[[], list[keras.callbacks.Callback]]
 
 
 @dataclass(frozen=True)
@@ -18,35 +22,66 @@ class Outcome:
     """What a run measured.
 
     Attributes:
-        guess: The test loss of guessing.
-        val, test, accuracy: Of the model as ``fit`` left it. Accuracy is NaN for regression.
-        best_val, best_test: Of the weights at the epoch with the best logged ``val_loss``;
-            ``val`` and ``test`` again if none was logged.
-        epochs: Epochs trained, with a fraction for a shortened one.
-        seconds: Wall time of ``fit``, without compiling.
+        guess, floor: The test loss of guessing, and the floor of the loss ratio.
+        val, test, metric: Of the best validated epoch or, without validation data, the last.
+            The metric is on the test rows, and NaN if the workload has none.
+        left_test, left_metric: Of the model as ``fit`` left it.
+        seconds: Wall time of ``fit``. That of a trainer's first run includes compiling.
     """
 
     guess: float
+    floor: float
     val: float
     test: float
-    accuracy: float
-    best_val: float
-    best_test: float
-    epochs: float
+    metric: float
+    left_test: float
+    left_metric: float
+    epochs: int
     seconds: float
 
 
-class _BestEpoch(keras.callbacks.Callback):
-    """Keeps the weights that ``ModelCheckpoint(save_best_only=True)`` would save."""
+class BestEpoch(keras.callbacks.Callback):
+    """Keeps the weights that ``ModelCheckpoint(save_best_only=True)`` would save.
 
-    def __init__(self) -> None:
+    Args:
+        measure: Gives the validation loss, where the logged one is not the one to go by.
+    """
+
+    def __init__(self, measure: Callable[[], float] | None = None) -> None:
         super().__init__()
-        self.loss = np.inf
-        self.weights: list[np.ndarray] | None = None
+        self.measure, self.loss = measure, math.inf
+        self._variables: list[keras.Variable] = []
+        self._values: list[np.ndarray] = []
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        if logs.get("val_loss", np.inf) < self.loss:
-            self.loss, self.weights = logs["val_loss"], read_values(self.model.weights)
+        if "val_loss" in logs:
+            loss = self.measure() if self.measure else logs["val_loss"]
+            if loss < self.loss:
+                self.loss, self._variables = loss, self.model.weights
+                self._values = read_values(self._variables)
+
+    def restore(self) -> bool:
+        """Give the model the best epoch's weights, and say whether that changed it."""
+        changed = not all(map(np.array_equal, self._values, read_values(self._variables)))
+        if changed:
+            write_values(self._variables, self._values)
+        return changed
+
+
+class _Stage:
+    """A compiled model for one ``fit``, whose optimizer can be made new again."""
+
+    def __init__(self, model: keras.Model, workload: Workload, optimizer: keras.Optimizer) -> None:
+        metric = workload.objective.metric()
+        model.compile(optimizer, workload.objective.loss(), metrics=metric and [metric])
+        optimizer.build(model.trainable_variables)
+        self.model = model
+        self.own_rate = float(read_values([optimizer.learning_rate])[0])
+        self._fresh = read_values(optimizer.variables)
+
+    def reset(self, start: float) -> None:
+        write_values(self.model.optimizer.variables, self._fresh)
+        self.model.optimizer.learning_rate = start * self.own_rate
 
 
 class Trainer:
@@ -56,32 +91,33 @@ class Trainer:
 
     Args:
         workload: What to train.
-        optimizer: Makes an optimizer to use in place of the workload's own.
+        replace: Given the workload's own optimizer, makes the one to use in its place.
 
     Example:
-        ``Trainer(WORKLOADS["pima"]).run(seed=0, start=10, callbacks=[my_callback]).test``
+        ``Trainer(WORKLOADS["pima"]).run(seed=0, start=10, callbacks=lambda: [MyCallback()]).test``
     """
 
     def __init__(
-        self, workload: Workload, optimizer: Callable[[], keras.Optimizer] | None = None
+        self,
+        workload: Workload,
+        replace: Callable[[keras.Optimizer], keras.Optimizer] = lambda own: own,
     ) -> None:
         self.workload = workload
         self._rows = workload.load()
         self._splits: dict[int, Split] = {}
         self._initial_values: dict[int, list[np.ndarray]] = {}
+        self._guesses: dict[int, float] = {}
         self.model = workload.build()
-        classifies = is_classification(self._rows[1])
-        self.model.compile(
-            (optimizer or workload.optimizer)(),
-            keras.losses.SparseCategoricalCrossentropy(from_logits=True) if classifies else "mse",
-        )
-        # Compiling adds metric variables, which a freshly built model lacks.
-        metrics = {id(variable) for variable in self.model.metrics_variables}
-        self._variables = [v for v in self.model.variables if id(v) not in metrics]
-        self.model.optimizer.build(self.model.trainable_variables)
-        self.default_rate = float(read_values([self.model.optimizer.learning_rate])[0])
-        self._fresh_optimizer = read_values(self.model.optimizer.variables)
-        self._fit(self.split(0), [], epochs=1, validates=True)  # Keeps compiling out of the times.
+        self._variables = self.model.variables  # Before compiling adds those of the metrics.
+        self._head_stage = None
+        if workload.head_first:
+            # A second model on the same layers, so that neither stage compiles more than once.
+            self.model.get_layer("backbone").trainable = False
+            twin = keras.Model(self.model.input, self.model.output)
+            self._head_stage = _Stage(twin, workload, replace(workload.head_first.optimizer()))
+            self.model.get_layer("backbone").trainable = True
+        self._main_stage = _Stage(self.model, workload, replace(workload.optimizer()))
+        self.own_rate = self._main_stage.own_rate
 
     def split(self, seed: int) -> Split:
         """The seed's rows."""
@@ -90,77 +126,80 @@ class Trainer:
             self._splits[seed] = split_rows(self._rows, sizes, seed, standardise)
         return self._splits[seed]
 
-    def reset(self, seed: int, start: float = 1.0) -> None:
-        """Make the model untrained, with ``start`` times the optimizer's default rate."""
-        if seed not in self._initial_values:
-            keras.utils.set_random_seed(seed)
-            self._initial_values[seed] = read_values(self.workload.build().variables)
-        write_values(self._variables, self._initial_values[seed])
-        write_values(self.model.optimizer.variables, self._fresh_optimizer)
-        self.model.optimizer.learning_rate = start * self.default_rate
-        keras.utils.set_random_seed(seed)
-
     def run(
         self,
         seed: int,
         start: float = 1.0,
-        callbacks: Sequence[keras.callbacks.Callback] = (),
-        epochs: float | None = None,
+        callbacks: Callbacks = list,
+        epochs: int | None = None,
         validates: bool | None = None,
     ) -> Outcome:
         """Reset, train and measure.
 
         Args:
             seed: Chooses the split, the initial weights and the batch order.
-            start: The starting rate, as a multiple of the optimizer's default.
-            callbacks: Listed before the workload's EarlyStopping, if it has one.
-            epochs: Overrides the budget: a whole number, or a fraction of one epoch.
+            start: The starting rate, as a multiple of the workload's own, in every ``fit``.
+            callbacks: Makes a method's callbacks for each ``fit``. They come first in its list.
+            epochs: Overrides the length of the main ``fit``.
             validates: Overrides whether ``fit`` is given the validation rows.
         """
-        workload, split, best = self.workload, self.split(seed), _BestEpoch()
-        epochs = workload.epochs if epochs is None else epochs
+        workload, split = self.workload, self.split(seed)
+        guess = self._guess(seed)
+        self._reset(seed)
+        # Keras leaves class weights out of the validation loss that it logs.
+        best = BestEpoch(workload.class_weight and (lambda: self._measure(split.validation)[0]))
         validates = workload.validates if validates is None else validates
-        callbacks = [*callbacks, best]
-        if workload.early_stopping is not None:
-            callbacks.append(keras.callbacks.EarlyStopping(**workload.early_stopping))
-        self.reset(seed, start)
-        began = time.perf_counter()
-        epochs_run = self._fit(split, callbacks, epochs, validates)
+
+        def fit(stage: _Stage, epochs: int) -> int:
+            stage.reset(start)
+            listed = [*callbacks(), *workload.callbacks(stage.model), best]
+            if workload.early_stopping is not None:
+                listed.append(keras.callbacks.EarlyStopping(**workload.early_stopping))
+            history = stage.model.fit(
+                *split.train,
+                batch_size=workload.batch_size,
+                epochs=epochs,
+                validation_data=split.validation if validates else None,
+                validation_batch_size=workload.sizes[1],
+                class_weight=workload.class_weight,
+                callbacks=listed,
+                verbose=0,
+            )
+            return len(history.epoch)
+
+        began, trained = time.perf_counter(), 0
+        if self._head_stage and workload.head_first:
+            self.model.get_layer("backbone").trainable = False
+            trained += fit(self._head_stage, workload.head_first.epochs)
+            self.model.get_layer("backbone").trainable = True
+        trained += fit(self._main_stage, epochs or workload.epochs)
         seconds = time.perf_counter() - began
 
-        val, _ = self._measure(*split.validation)
-        test, accuracy = self._measure(*split.test)
-        best_val, best_test = val, test
-        last_weights = read_values(self.model.weights)
-        if best.weights is not None and not all(map(np.array_equal, best.weights, last_weights)):
-            write_values(self.model.weights, best.weights)
-            best_val, best_test = best.loss, self._measure(*split.test)[0]
-            write_values(self.model.weights, last_weights)
-        return Outcome(
-            split.guess_loss, val, test, accuracy, best_val, best_test, epochs_run, seconds
-        )
+        left = self._measure(split.test)
+        at_best = self._measure(split.test) if best.restore() else left
+        val = best.loss if validates else self._measure(split.validation)[0]
+        return Outcome(guess, workload.floor * guess, val, *at_best, *left, trained, seconds)
 
-    def _fit(
-        self,
-        split: Split,
-        callbacks: list[keras.callbacks.Callback],
-        epochs: float,
-        validates: bool,
-    ) -> float:
-        x, y = split.train
-        share = min(epochs, 1)
-        rows = round(share * len(x))
-        history = self.model.fit(
-            x[:rows],
-            y[:rows],
-            batch_size=self.workload.batch_size,
-            epochs=max(int(epochs), 1),
-            validation_data=split.validation if validates else None,
-            validation_batch_size=len(split.validation[0]),
-            callbacks=callbacks,
-            verbose=0,
-        )
-        return share * len(history.epoch)
+    def _reset(self, seed: int) -> None:
+        if seed not in self._initial_values:
+            keras.utils.set_random_seed(seed)
+            self._initial_values[seed] = read_values(self.workload.build().variables)
+        write_values(self._variables, self._initial_values[seed])
+        keras.utils.set_random_seed(seed)
 
-    def _measure(self, x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
-        return loss_and_accuracy(self.model.predict_on_batch(x), y)
+    def _guess(self, seed: int) -> float:
+        if seed not in self._guesses:
+            split, guess = self.split(seed), self.workload.objective.guess
+            self._reset(seed)
+            losses = guess(split.train[1], split.test[1]) if guess else self._measure(split.test)[0]
+            self._guesses[seed] = float(np.mean(losses))
+        return self._guesses[seed]
+
+    def _measure(self, rows: Rows) -> tuple[float, float]:
+        """The loss and the user's metric."""
+        weights = self.workload.class_weight
+        sample_weight = weights and np.vectorize(weights.get)(rows[1].ravel()).astype("float32")
+        logs = self.model.evaluate(
+            *rows, self.workload.sizes[1], verbose=0, sample_weight=sample_weight, return_dict=True
+        )
+        return logs.pop("loss"), next(iter(logs.values()), math.nan)

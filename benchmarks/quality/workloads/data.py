@@ -1,7 +1,4 @@
-"""The benchmark's data sets, each as a pair of arrays: inputs and targets.
-
-Integer targets are classes; float targets are regressed.
-"""
+"""The benchmark's public data sets, each as inputs and targets."""
 
 import gzip
 import re
@@ -9,13 +6,14 @@ from collections import Counter
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from . import debian
 
-Rows = tuple[np.ndarray, np.ndarray]
+Rows = tuple[Any, np.ndarray]  # The inputs are an array or a nest of arrays.
 
 ALPHABET = " abcdefghijklmnopqrstuvwxyz.,;'\""
 NOVELS = (
@@ -69,6 +67,13 @@ def grid_stability() -> Rows:
     return table.loc[:, "tau1":"g4"].to_numpy("float32"), (target - target.mean()) / target.std()
 
 
+def protein_distances() -> Rows:
+    """UCI Protein Tertiary Structure: a model's distance from the true fold, standardised."""
+    table = _regression_table("casp/CASP.csv")
+    target = table[["RMSD"]].to_numpy("float32")
+    return table.loc[:, "F1":].to_numpy("float32"), (target - target.mean()) / target.std()
+
+
 def letters() -> Rows:
     """UCI Letter Recognition: 26 classes."""
     table = debian.read_r_data("mlbench", "LetterRecognition")
@@ -76,17 +81,24 @@ def letters() -> Rows:
 
 
 @cache
-def fashion(shift_pixels: int = 0) -> Rows:
-    """Fashion-MNIST's training images, moved down and right, then averaged to 14 x 14."""
+def fashion_bytes() -> Rows:
+    """Fashion-MNIST's training images as they come: 28 x 28, from 0 to 255."""
     folder = debian.unpack("dataset-fashion-mnist") / "usr/share/datasets/fashion-mnist"
 
     def read(name: str, header_bytes: int) -> np.ndarray:
         content = gzip.decompress((folder / f"train-{name}-ubyte.gz").read_bytes())
         return np.frombuffer(content, "uint8", offset=header_bytes)
 
-    images = np.roll(read("images-idx3", 16).reshape(-1, 28, 28, 1), shift_pixels, axis=(1, 2))
+    return read("images-idx3", 16).reshape(-1, 28, 28, 1), read("labels-idx1", 8).astype("int32")
+
+
+@cache
+def fashion(shift_pixels: int = 0) -> Rows:
+    """Fashion-MNIST's training images, moved down and right, then averaged to 14 x 14."""
+    images, labels = fashion_bytes()
+    images = np.roll(images, shift_pixels, axis=(1, 2))
     total = sum(images[:, i::2, j::2].astype("float32") for i in (0, 1) for j in (0, 1))
-    return np.asarray(total) / (4 * 255), read("labels-idx1", 8).astype("int32")
+    return np.asarray(total) / (4 * 255), labels
 
 
 def fashion_pixels() -> Rows:
@@ -115,27 +127,38 @@ def fashion_shifted_rows() -> Rows:
 
 
 @cache
-def _novel(name: str) -> str:
+def novel_text(name: str) -> str:
     lines = debian.read_r_data("janeaustenr", name)
     return " ".join(" ".join(line for line in lines if line).lower().split())
 
 
-def _chunks(tokens: list[int], length: int) -> np.ndarray:
+def chunks_of(tokens: list[int], length: int) -> np.ndarray:
     return np.array(tokens[: len(tokens) // length * length], "int32").reshape(-1, length)
 
 
 def next_characters(novel: str) -> Rows:
     """Stretches of a novel that do not overlap, and the character after each position."""
-    codes = [ALPHABET.index(character) for character in _novel(novel) if character in ALPHABET]
-    chunks = _chunks(codes, CONTEXT_CHARACTERS + 1)
+    codes = [ALPHABET.index(character) for character in novel_text(novel) if character in ALPHABET]
+    chunks = chunks_of(codes, CONTEXT_CHARACTERS + 1)
     return chunks[:, :-1], chunks[:, 1:]
 
 
-def passages() -> Rows:
-    """Passages of Austen as word numbers, 0 for a rare word, and the novel of each."""
-    novels = [re.findall("[a-z]+", _novel(name)) for name in NOVELS]
-    common = Counter(word for words in novels for word in words).most_common(VOCABULARY_SIZE - 1)
+def numbered(texts: list[list[str]]) -> list[list[int]]:
+    """Each word as its rank among the commonest, from 1, or 0 if it is rare."""
+    common = Counter(word for words in texts for word in words).most_common(VOCABULARY_SIZE - 1)
     numbers = {word: number for number, (word, _) in enumerate(common, start=1)}
-    parts = [_chunks([numbers.get(word, 0) for word in words], PASSAGE_WORDS) for words in novels]
+    return [[numbers.get(word, 0) for word in words] for words in texts]
+
+
+def passages() -> Rows:
+    """Passages of Austen as word numbers, and the novel of each."""
+    novels = [re.findall("[a-z]+", novel_text(name)) for name in NOVELS]
+    parts = [chunks_of(words, PASSAGE_WORDS) for words in numbered(novels)]
     labels = np.repeat(np.arange(len(parts), dtype="int32"), [len(part) for part in parts])
     return np.concatenate(parts), labels
+
+
+def reviews() -> tuple[list[str], np.ndarray]:
+    """5,000 Amazon reviews of fine foods, and whether each gave five stars."""
+    table = pd.concat(debian.read_r_data("modeldata", f"{p}_data") for p in ("training", "testing"))
+    return list(table["review"]), (table["score"] == "great").to_numpy("int32")

@@ -1,39 +1,12 @@
-"""The sixteen workloads. Changing one makes its cached results stale."""
+"""The sixteen small workloads that the first policies were measured on."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-import keras
 from keras import optimizers
 
 from . import data, models, pretraining
-
-
-@dataclass(frozen=True)
-class Workload:
-    """A data set, a network and how ``fit`` is called on them.
-
-    Attributes:
-        optimizer: Makes the optimizer at its default rate.
-        sizes: Rows for training, validation and test.
-        validates: Whether ``fit`` is given the validation rows.
-        standardise: Whether inputs are imputed and scaled.
-        early_stopping: Arguments of ``keras.callbacks.EarlyStopping``, if it ends the run.
-    """
-
-    name: str
-    description: str
-    load: Callable[[], data.Rows]
-    build: Callable[[], keras.Model]
-    optimizer: Callable[[], keras.Optimizer]
-    epochs: int
-    sizes: tuple[int, int, int]
-    batch_size: int = 32
-    validates: bool = True
-    standardise: bool = False
-    early_stopping: Mapping[str, Any] | None = None
+from .objectives import CLASSES, VALUES
+from .workload import Workload
 
 
 def _uci(name: str, columns: int, sizes: tuple[int, int, int]) -> Workload:
@@ -42,6 +15,7 @@ def _uci(name: str, columns: int, sizes: tuple[int, int, int]) -> Workload:
         "MLP 16 on UCI data",
         partial(data.uci, name),
         partial(models.mlp, (columns,), (16,), 2),
+        CLASSES,
         optimizers.Adam,
         epochs=30,
         sizes=sizes,
@@ -49,7 +23,7 @@ def _uci(name: str, columns: int, sizes: tuple[int, int, int]) -> Workload:
     )
 
 
-_ALL = (
+WORKLOADS = (
     _uci("pima", 8, (384, 154, 230)),
     _uci("breast-cancer", 9, (352, 140, 207)),
     _uci("ionosphere", 34, (192, 64, 95)),
@@ -58,6 +32,7 @@ _ALL = (
         "MLP 1024 x 2 on Fashion-MNIST",
         data.fashion,
         partial(models.mlp, models.IMAGE, (1024, 1024), 10),
+        CLASSES,
         optimizers.AdamW,
         epochs=1,
         sizes=(12288, 2000, 2000),
@@ -69,6 +44,7 @@ _ALL = (
         "MLP 48 x 8 on Letter Recognition",
         data.letters,
         partial(models.mlp, (16,), (48,) * 8, 26),
+        CLASSES,
         partial(optimizers.SGD, momentum=0.9),
         epochs=24,
         sizes=(4096, 2000, 4000),
@@ -80,6 +56,7 @@ _ALL = (
         "CNN on Fashion-MNIST",
         data.fashion,
         partial(models.cnn, 10),
+        CLASSES,
         optimizers.Adadelta,
         epochs=6,
         sizes=(6144, 2000, 3000),
@@ -89,6 +66,7 @@ _ALL = (
         "Residual CNN with BatchNorm on Fashion-MNIST",
         data.fashion,
         partial(models.resnet, 10),
+        CLASSES,
         partial(optimizers.SGD, momentum=0.9, nesterov=True),
         epochs=4,
         sizes=(5120, 2000, 3000),
@@ -98,6 +76,7 @@ _ALL = (
         "GRU on the characters of Emma",
         partial(data.next_characters, "emma"),
         models.gru,
+        CLASSES,
         optimizers.RMSprop,
         epochs=2,
         sizes=(16384, 1000, 1000),
@@ -108,6 +87,7 @@ _ALL = (
         "Transformer on the characters of Persuasion",
         partial(data.next_characters, "persuasion"),
         models.transformer,
+        CLASSES,
         optimizers.AdamW,
         epochs=6,
         sizes=(3584, 500, 1000),
@@ -117,6 +97,7 @@ _ALL = (
         "Word embeddings: which Austen novel is a passage from",
         data.passages,
         partial(models.bag_of_embeddings, len(data.NOVELS)),
+        CLASSES,
         optimizers.Adagrad,
         epochs=8,
         sizes=(14336, 3000, 3000),
@@ -127,6 +108,7 @@ _ALL = (
         "MLP 32 x 2 on bike rentals, raw inputs, targets in the thousands",
         data.bike_rentals,
         partial(models.mlp, (11,), (32, 32), 1),
+        VALUES,
         optimizers.Nadam,
         epochs=200,
         sizes=(384, 146, 200),
@@ -137,6 +119,7 @@ _ALL = (
         "Autoencoder 64-16-64 on Fashion-MNIST",
         data.fashion_pixels,
         partial(models.mlp, (196,), (64, 16, 64), 196, "elu"),
+        VALUES,
         optimizers.Adam,
         epochs=24,
         sizes=(3072, 2000, 2000),
@@ -148,6 +131,7 @@ _ALL = (
         "MLP 32 x 2 on CPU activity, unscaled targets, last weights kept",
         data.cpu_activity,
         partial(models.mlp, (21,), (32, 32), 1),
+        VALUES,
         optimizers.SGD,
         epochs=1000,
         sizes=(1024, 2000, 4000),
@@ -160,6 +144,7 @@ _ALL = (
         "MLP 64 x 2 on grid stability, best weights restored",
         data.grid_stability,
         partial(models.mlp, (12,), (64, 64), 1),
+        VALUES,
         optimizers.Adamax,
         epochs=1000,
         sizes=(1024, 1000, 4000),
@@ -172,19 +157,22 @@ _ALL = (
         "CNN pretrained on five Fashion-MNIST classes, new head for the other five",
         partial(data.fashion_classes, 1),
         pretraining.cnn_with_new_head,
+        CLASSES,
         optimizers.Adam,
         epochs=20,
         sizes=(640, 1000, 4000),
+        pretrained=True,
     ),
     Workload(
         "fine-tune-shift",
         "MLP pretrained on Fashion-MNIST, adapted to off-centre images",
         data.fashion_shifted_rows,
         pretraining.whole_mlp,
+        CLASSES,
         optimizers.Lion,
         epochs=10,
         sizes=(768, 4000, 4000),
         validates=False,
+        pretrained=True,
     ),
 )
-WORKLOADS = {workload.name: workload for workload in _ALL}

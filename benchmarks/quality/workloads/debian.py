@@ -1,9 +1,11 @@
 """Data sets that Debian packages, fetched without root and read without R."""
 
+import lzma
 import os
 import shutil
 import subprocess
 import tempfile
+import warnings
 import zlib
 from pathlib import Path
 from typing import Any
@@ -34,15 +36,21 @@ def unpack(package: str) -> Path:
 
 
 def read_r_data(library: str, name: str) -> Any:
-    """Read one data set of a CRAN library, from its own file or its zlib lazy-load database."""
+    """Read one data set of a CRAN library, from its own file or its lazy-load database."""
     import rdata
 
     folder = unpack(f"r-cran-{library}") / "usr/lib/R/site-library" / library / "data"
     own_file = folder / f"{name}.rda"
     if own_file.exists():
         return rdata.read_rda(own_file, default_encoding="utf-8")[name]
-    offset, length = rdata.read_rds(folder / "Rdata.rdx")["variables"][name]
+    index = rdata.read_rds(folder / "Rdata.rdx")
+    offset, length = index["variables"][name]
     # Each entry starts with four bytes that give its uncompressed length.
     entry = (folder / "Rdata.rdb").read_bytes()[offset + 4 : offset + length]
-    parsed = rdata.parser.parse_data(zlib.decompress(entry), extension=".rds")
-    return rdata.conversion.convert(parsed, default_encoding="utf-8")
+    if index["compressed"][0] == 3:  # R's number for raw LZMA2, which follows one more byte.
+        entry = lzma.decompress(entry[1:], lzma.FORMAT_RAW, filters=[{"id": lzma.FILTER_LZMA2}])
+    else:
+        entry = zlib.decompress(entry)
+    with warnings.catch_warnings(action="ignore"):  # A tibble is read as the data frame that it is.
+        parsed = rdata.parser.parse_data(entry, extension=".rds")
+        return rdata.conversion.convert(parsed, default_encoding="utf-8")

@@ -1,4 +1,4 @@
-"""The benchmark's networks. Classifiers end in logits."""
+"""The networks of the sixteen, and parts that the other workloads share."""
 
 from collections.abc import Sequence
 
@@ -16,6 +16,13 @@ def mlp(
     """Dense layers on flattened inputs."""
     hidden = [layers.Dense(width, activation) for width in widths]
     return keras.Sequential([keras.Input(shape), layers.Flatten(), *hidden, layers.Dense(outputs)])
+
+
+def stack(
+    shape: tuple[int, ...], *parts: keras.Layer, dtype: str | None = None
+) -> keras.Sequential:
+    """Layers in sequence, built."""
+    return keras.Sequential([keras.Input(shape, dtype=dtype), *parts])
 
 
 def cnn(classes: int) -> keras.Model:
@@ -59,7 +66,7 @@ def gru() -> keras.Model:
     )
 
 
-class _Positions(layers.Layer):
+class Positions(layers.Layer):
     """Adds a learned vector to each position."""
 
     def build(self, input_shape: tuple[int, ...]) -> None:
@@ -69,13 +76,24 @@ class _Positions(layers.Layer):
         return x + self.vectors
 
 
-def transformer(width: int = 32) -> keras.Model:
-    """A causal character model: one block, normalised after each residual sum."""
-    inputs = keras.Input((CONTEXT_CHARACTERS,), dtype="int32")
-    x = _Positions()(layers.Embedding(len(ALPHABET), width)(inputs))
-    attended = layers.MultiHeadAttention(2, width // 2)(x, x, use_causal_mask=True)
+def post_norm_block(
+    x: keras.KerasTensor, causal: bool = False, context: keras.KerasTensor | None = None
+) -> keras.KerasTensor:
+    """A transformer block, normalised after each residual sum. It may attend to a context too."""
+    width = x.shape[-1]
+    attended = layers.MultiHeadAttention(2, width // 2)(x, x, use_causal_mask=causal)
     x = layers.LayerNormalization()(x + attended)
-    x = layers.LayerNormalization()(x + layers.Dense(width)(layers.Dense(2 * width, "relu")(x)))
+    if context is not None:
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, width // 2)(x, context))
+    return layers.LayerNormalization()(x + layers.Dense(width)(layers.Dense(2 * width, "relu")(x)))
+
+
+def transformer(blocks: int = 1, width: int = 32) -> keras.Model:
+    """A causal character model."""
+    inputs = keras.Input((CONTEXT_CHARACTERS,), dtype="int32")
+    x = Positions()(layers.Embedding(len(ALPHABET), width)(inputs))
+    for _ in range(blocks):
+        x = post_norm_block(x, causal=True)
     return keras.Model(inputs, layers.Dense(len(ALPHABET))(x))
 
 
