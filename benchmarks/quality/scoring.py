@@ -120,7 +120,9 @@ def against_no_callback(runs: pd.DataFrame, constant: pd.DataFrame, ending: str)
 
     ``ending`` is "" to compare the best epochs, or "left_" for the models as ``fit`` left them.
     """
-    both = runs.query("start == 1").merge(constant, on=[*PAIR, "start"], suffixes=("", "_plain"))
+    both = runs.query("start == 1").merge(
+        constant.query("start == 1"), on=PAIR, suffixes=("", "_plain")
+    )
     both["loss"] = both[f"{ending}ratio"] / both[f"{ending}ratio_plain"]
     both["points"] = 100 * (both[f"{ending}metric"] - both[f"{ending}metric_plain"])
     return both.groupby("workload").agg({"loss": geometric_mean, "points": "mean"})
