@@ -24,9 +24,9 @@ from benchmarks.quality.store import Store
 from benchmarks.quality.trainer import Trainer
 from benchmarks.quality.workloads import WORKLOADS
 from keras_qlr import CEPolicySearch, RulePolicy
+from keras_qlr.jobs import model_search
+from keras_qlr.jobs.workers import open_executor
 from keras_qlr.learning.cross_entropy import CrossEntropy
-from keras_qlr.rollouts import model_search
-from keras_qlr.rollouts.workers import open_executor
 
 # Seven small workloads. Others, such as deep-mlp, can be searched in five minutes too.
 SEARCHABLE = (

@@ -19,11 +19,11 @@ import numpy as np
 from keras import layers
 
 from keras_qlr import learn_policy, load_policy
-from keras_qlr.control.policies import Team
+from keras_qlr.engine.episode import Episode
+from keras_qlr.engine.population import Engine
+from keras_qlr.jobs.workers import open_executor
 from keras_qlr.learning.runs import Runs
-from keras_qlr.rollouts.engine import Engine
-from keras_qlr.rollouts.episode import Episode
-from keras_qlr.rollouts.workers import open_executor
+from keras_qlr.policy.chooser import Chooser
 from keras_qlr.tasks.task import Task
 
 EPOCHS = 30
@@ -87,11 +87,11 @@ def learn_speed(name: str, seconds: float) -> float:
     x, y = make_rows(name, 1200)  # Leaves about 512 rows for a run to train on.
     steps, control = [], Episode.control
 
-    def counted(episode: Episode, team: Team, record: bool = True) -> Runs:
+    def counted(episode: Episode, chooser: Chooser, record: bool = True) -> Runs:
         """Counts distinct runs only: not a population's padding, nor the final baselines."""
-        runs = episode.size if record else len(set(map(id, team.policies)))
+        runs = episode.size if record else len(set(map(id, chooser.policies)))
         steps.append(runs * episode.task.epochs * episode.task.epoch_steps)
-        return control(episode, team, record)
+        return control(episode, chooser, record)
 
     began = time.perf_counter()
     with patch.object(Episode, "control", counted):

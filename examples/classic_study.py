@@ -15,8 +15,8 @@ import pandas as pd
 
 from classic import report, runs
 from common import uci_sets
+from keras_qlr.jobs.workers import open_executor
 from keras_qlr.reports.summary import explain
-from keras_qlr.rollouts.workers import open_executor
 
 
 def main() -> None:

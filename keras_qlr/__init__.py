@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from keras_qlr.control.policies import Policy, Rule, RulePolicy, TablePolicy
-from keras_qlr.control.policy_file import PolicyError, load_policy
+from keras_qlr.policy.files import PolicyError, load_policy
+from keras_qlr.policy.policies import Policy, Rule, RulePolicy, TablePolicy
 
 if TYPE_CHECKING:
     from keras_qlr.callbacks.scheduler import QLearningRateScheduler
     from keras_qlr.callbacks.search import CEPolicySearch
-    from keras_qlr.rollouts.own import learn_policy
+    from keras_qlr.jobs.learn_policy import learn_policy
 
 __all__ = [
     "CEPolicySearch",
@@ -27,7 +27,7 @@ __all__ = [
 _LAZY = {
     "CEPolicySearch": "callbacks.search",
     "QLearningRateScheduler": "callbacks.scheduler",
-    "learn_policy": "rollouts.own",
+    "learn_policy": "jobs.learn_policy",
 }
 
 

@@ -1,32 +1,8 @@
-"""Say in plain words what a policy does, how it was learned and how it scored."""
+"""`python -m keras_qlr.explain`."""
 
-import argparse
 import sys
-from collections.abc import Sequence
-from pathlib import Path
 
-from keras_qlr.control.policy_file import load_policy
-from keras_qlr.reports.summary import explain
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m keras_qlr.explain", description=__doc__)
-    parser.add_argument("policy", help="a shipped policy's name, or a policy file")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the policy")
-    args = parser.parse_args(argv)
-    try:
-        policy = load_policy(args.policy)
-        print(explain(policy))
-        if args.plot:
-            from keras_qlr.reports import plots
-
-            plots.check_picture_path(args.plot)
-            plots.save(plots.plot_policy(policy), args.plot)
-    except (ValueError, OSError, ImportError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    return 0
-
+from keras_qlr.cli.explain import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -3,20 +3,34 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keras_qlr import Rule, RulePolicy, load_policy
-from keras_qlr.control.checks import Cause, Reading
-from keras_qlr.control.clock import Clock, Patience
+from keras_qlr import Rule, RulePolicy, guards, load_policy
 from keras_qlr.control.controller import Controller
-from keras_qlr.control.policies import Opening, Team
-from keras_qlr.control.signals import SIGNALS
-from keras_qlr.control.weights import Traits, WeightProbe, looks_trained
+from keras_qlr.control.plan import RunPlan
+from keras_qlr.guards.guard import Guard, Intervention
+from keras_qlr.observation.clock import Clock
+from keras_qlr.observation.envelope import Envelope
+from keras_qlr.observation.parts import per_run
+from keras_qlr.observation.patience import Patience
+from keras_qlr.observation.profile import Profile
+from keras_qlr.observation.reading import Reading
+from keras_qlr.observation.signals import SIGNALS
+from keras_qlr.observation.weights import WeightProbe, looks_trained
+from keras_qlr.policy.chooser import Chooser
+from keras_qlr.policy.settings import NO_OPENING
 
-KEEP = RulePolicy((), None)
+KEEP = RulePolicy((), NO_OPENING)
 PROBE = WeightProbe([("kernel", (4, 2))])
+ENVELOPE = Envelope(per_run([KEEP.settings], 1))
+NEW = Profile()
 
 
-def controller(policy=KEEP, epochs=20, steps=10, runs=1, **options):
-    return Controller(Team([policy]), Clock(epochs, steps), np.full(runs, 0.01), **options)
+def controller(policy=KEEP, epochs=20, steps=10, runs=1, profile=NEW, **plan):
+    """Runs at a rate of 0.01 whose sampled weights are all 1."""
+    chooser = Chooser(policy if isinstance(policy, list) else [policy])
+    plan = RunPlan(range(epochs), steps, **plan)
+    return Controller(
+        chooser, plan, np.full(runs, 0.01), profile, PROBE, lambda: np.ones((runs, 8))
+    )
 
 
 def check(run, loss, validation=None, sample=None):
@@ -41,7 +55,7 @@ def test_checks_tile_the_run_and_decisions_stay_few(epochs, steps):
     while not clock.finished:
         span = clock.span()
         assert 1 <= span <= min(steps - clock.offset, 1500)
-        assert 0 < clock.envelope() <= 1
+        assert 0 < ENVELOPE.ahead(clock, None) <= 1
         decisions += clock.advance(span, clock.offset + span == steps)
     assert clock.steps == epochs * steps
     assert decisions <= 70
@@ -50,90 +64,91 @@ def test_checks_tile_the_run_and_decisions_stay_few(epochs, steps):
 
 def test_envelope_warms_up_then_decays_linearly():
     early = Clock(100, 10, steps=4, offset=4, decided_at=4)
-    assert early.envelope() == pytest.approx(5.5 / 250, 0.01)
-    assert Clock(100, 10, epoch=50, steps=500, decided_at=500).envelope() == pytest.approx(0.495)
+    assert ENVELOPE.ahead(early, None) == pytest.approx(5.5 / 250, 0.01)
+    assert ENVELOPE.ahead(
+        Clock(100, 10, epoch=50, steps=500, decided_at=500), None
+    ) == pytest.approx(0.495)
 
 
 @pytest.mark.parametrize(("step", "undone"), [(1e-3, False), (1.0, True)])
 def test_first_step_sets_the_rate_for_the_opening_speed(step, undone):
     start = np.ones((1, 8))
-    run = controller(RulePolicy((), Opening(0.4, 0.1)), probe=PROBE, sample=start)
+    run = controller(RulePolicy((), {"opening.fresh": 0.4}))
     verdict = check(run, 1.0, sample=start + step)
     # A relative move of `step` in a kernel with a fan-in of 4 is a speed of 2 * step.
-    assert run.memory.base[0] == pytest.approx(0.01 * 0.4 / (2 * step))
-    assert (verdict.cause[0], verdict.undo[0]) == (Cause.CALIBRATION, undone)
+    assert run.rates.base[0] == pytest.approx(0.01 * 0.4 / (2 * step))
+    assert (verdict.cause[0], verdict.undo[0]) == ("calibration", undone)
 
 
 def test_sgd_does_not_open_at_a_huge_rate_on_a_vanishing_gradient():
-    start, traits = np.ones((1, 8)), Traits(momentum=0.9, plain_rate=0.1)
-    run = controller(RulePolicy(()), probe=PROBE, sample=start, traits=traits)
+    start, profile = np.ones((1, 8)), Profile("SGD", momentum=0.9)
+    run = controller(RulePolicy(()), profile=profile)
     check(run, 2.3, sample=start + 1e-5)
-    assert run.memory.base[0] == pytest.approx(0.03)
+    assert run.rates.base[0] == pytest.approx(0.03)
 
 
 def test_a_pretrained_model_is_not_sped_up_much_without_validation():
     start, eager = np.ones((1, 8)), RulePolicy([Rule({}, "x10")])
-    run = controller(eager, probe=PROBE, sample=start, traits=Traits(pretrained=True))
+    run = controller(eager, profile=Profile(pretrained=True))
     for step in range(1, 9):
         check(run, 1.0, sample=start + step * 1e-3)
-    assert run.memory.base / run.memory.anchor == pytest.approx([3])
+    assert run.rates.base / run.opening.anchor == pytest.approx([3])
 
 
 @pytest.mark.parametrize(
-    ("clock", "steps"),
+    ("clock", "patience", "steps"),
     [
-        (Clock(8, 100), 200),
-        (Clock(1000, 50), 500),
-        (Clock(100, 5000), 2000),
-        (Clock(1000, 50, patience=Patience(3)), 150),
-        (Clock(30, 50, epoch=26), 50),
+        (Clock(8, 100), None, 200),
+        (Clock(1000, 50), None, 500),
+        (Clock(100, 5000), None, 2000),
+        (Clock(1000, 50), Patience(3), 150),
+        (Clock(30, 50, epoch=26), None, 50),
     ],
 )
-def test_the_warm_up_fits_the_part_of_the_run_that_will_happen(clock, steps):
-    assert clock.warm_up == steps
+def test_the_warm_up_fits_the_part_of_the_run_that_will_happen(clock, patience, steps):
+    assert ENVELOPE.warm_up(clock, patience) == steps
 
 
 def test_a_raise_that_doubles_the_loss_is_taken_back_and_not_repeated():
-    run = controller(RulePolicy([Rule({"epochs": (3, None)}, "x10")], None), steps=20)
+    run = controller(RulePolicy([Rule({"epochs": (3, None)}, "x10")], NO_OPENING), steps=20)
     run_epochs(run, [1, 0.5, 0.2])
-    assert run.memory.base[0] == pytest.approx(0.1)
+    assert run.rates.base[0] == pytest.approx(0.1)
     verdict = run_epochs(run, [0.6])
-    assert (verdict.cause[0], verdict.undo[0]) == (Cause.RAISED_TOO_FAR, True)
+    assert (verdict.cause[0], verdict.undo[0]) == ("raised_too_far", True)
     run_epochs(run, [0.2])
-    assert run.memory.base[0] < 0.1
+    assert run.rates.base[0] < 0.1
 
 
 def test_a_jump_in_the_loss_is_left_to_the_policy_if_it_has_not_raised_the_rate():
     assert not run_epochs(controller(steps=20), [1, 0.5, 0.2, 0.6]).undo[0]
 
 
-def test_a_lurch_of_the_weights_is_undone_even_if_the_loss_falls():
-    run = controller(RulePolicy(()), probe=PROBE, sample=np.ones((1, 8)))
+def test_a_jump_of_the_weights_is_undone_even_if_the_loss_falls():
+    run = controller(RulePolicy(()))
     check(run, 1, sample=np.full((1, 8), 1.01))
     run_epochs(run, [1, 0.9])
     verdict = check(run, 0.5, sample=np.full((1, 8), 20.0))
-    assert (verdict.cause[0], verdict.undo[0], verdict.factor[0]) == (Cause.LURCHED, True, 0.1)
+    assert (verdict.cause[0], verdict.undo[0], verdict.factor[0]) == ("lurched", True, 0.1)
 
 
 @given(st.lists(st.floats(0.5, 1), min_size=30, max_size=30), st.integers(1, 8), st.floats(0, 0.1))
 def test_patience_runs_out_when_early_stopping_would_stop(values, epochs, min_delta):
-    run = controller(epochs=1000)
-    run.clock.patience = Patience(epochs, min_delta)
+    run = controller(epochs=1000, patience=Patience(epochs, min_delta))
     best, waited = np.inf, 0
     for value in values:
         verdict = run_epochs(run, [1], [value])
         best, waited = (value, 0) if value < best - min_delta else (best, waited + 1)
-        assert run.out_of_patience[0] == (waited == epochs)
+        assert run.patience.spent[0] == (waited == epochs)
         if waited == epochs:
             assert verdict.save[0] != verdict.undo[0]  # It ends on its best weights.
-            assert run.memory.cooling[0] < 0.2
+            assert run.envelope.cooling[0] < 0.2
             break
 
 
 def test_weights_that_never_move_leave_the_rate_where_it_started():
-    run = controller(RulePolicy(()), probe=PROBE, sample=np.ones((1, 8)))
+    run = controller(RulePolicy(()))
     run_epochs(run, [1.0] * 10)
-    assert run.memory.base[0] == pytest.approx(0.01)
+    assert run.rates.base[0] == pytest.approx(0.01)
 
 
 def test_only_the_diverged_runs_are_undone():
@@ -141,23 +156,23 @@ def test_only_the_diverged_runs_are_undone():
     run_epochs(run, [np.ones(3)] * 3)
     verdict = check(run, np.array([0.9, np.nan, 5.0]))
     assert verdict.undo.tolist() == [False, True, True]
-    assert run.memory.base == pytest.approx([0.01, 0.003, 0.003])
+    assert run.rates.base == pytest.approx([0.01, 0.003, 0.003])
 
 
 def test_a_loss_that_stays_high_at_any_rate_is_accepted():
     run = controller()
     verdict = run_epochs(run, [1, 1, 1, 9, 9, 9, 9])
-    assert (verdict.cause[0], verdict.undo[0]) == (Cause.LOSS_SHIFTED, False)
-    assert run.memory.base[0] == pytest.approx(0.003)
+    assert (verdict.cause[0], verdict.undo[0]) == ("loss_shifted", False)
+    assert run.rates.base[0] == pytest.approx(0.003)
     assert not run_epochs(run, [9, 8]).undo[0]
 
 
 def test_scattered_failures_are_survived_and_constant_ones_are_not():
     run = controller(epochs=40)
     run_epochs(run, [1, 1, np.nan] * 8)
-    assert not run.hopeless[0]
+    assert not run.divergence.hopeless[0]
     run_epochs(run, [np.nan] * 5)
-    assert run.hopeless[0]
+    assert run.divergence.hopeless[0]
 
 
 @pytest.mark.parametrize(("last", "undone"), [(0.45, False), (0.55, True)])
@@ -168,7 +183,7 @@ def test_a_run_ends_on_its_best_validated_weights(last, undone):
 def test_rules_fire_in_priority_order_on_the_signals_as_documented():
     policy = RulePolicy(
         [Rule({"val_excess": (0.05, None)}, "undo and x0.1"), Rule({"epochs": (4, None)}, "x3")],
-        None,
+        NO_OPENING,
     )
     run = controller(policy)
     verdict = run_epochs(run, [1, 0.8, 0.5, 0.4], [1, 0.9, 0.5, 0.55])
@@ -184,9 +199,37 @@ def test_rules_fire_in_priority_order_on_the_signals_as_documented():
 def test_signals_do_not_depend_on_the_unit_of_the_loss(losses, unit):
     scaled = [unit * loss for loss in losses]
     plain = run_epochs(controller(), losses, losses).signals
-    assert run_epochs(controller(), scaled, scaled).signals == pytest.approx(plain, abs=1e-6) or (
-        losses[0] == min(losses)  # Without any range yet, a level loss has no unit to go by.
-    )
+    assert run_epochs(controller(), scaled, scaled).signals == pytest.approx(plain, abs=1e-6)
+
+
+def test_each_run_of_a_population_follows_its_own_settings():
+    policies = [RulePolicy((), NO_OPENING | {"divergence.first_cut": cut}) for cut in (0.5, 0.2)]
+    run = controller(policies, runs=2)
+    assert check(run, [np.nan, np.nan]).factor == pytest.approx([0.5, 0.2])
+
+
+def test_the_first_guard_that_fires_wins_and_the_tightest_ceiling_holds(monkeypatch):
+    class Late(Guard):
+        def check(self, view):
+            return Intervention(view.loss > 4, "late", 0.9, ceiling=0.02)
+
+    monkeypatch.setattr(guards, "AFTER_RECORDING", (*guards.AFTER_RECORDING, Late))
+    run = controller(RulePolicy([Rule({"epochs": (1, None)}, "x10")], NO_OPENING), runs=3)
+    run_epochs(run, [np.full(3, 3.0)] * 2)
+    assert run.rates.base == pytest.approx([0.02] * 3)
+    verdict = check(run, [3, 4.2, np.inf])
+    assert verdict.cause.tolist() == ["policy", "late", "not_finite"]
+    assert verdict.factor == pytest.approx([1, 0.9, 0.3])
+
+
+def test_stored_state_that_lacks_a_newer_field_still_resumes():
+    first, second = controller(), controller()
+    run_epochs(first, [1, 0.8, np.nan])
+    header, arrays = first.export()
+    del arrays["ceiling.height"], header["clock"]["open_ended"]
+    second.resume(header, arrays)
+    assert second.rate() == first.rate()
+    assert second.export()[1]["ceiling.height"] == np.inf
 
 
 wild = st.floats(allow_nan=True, allow_infinity=True)
@@ -202,9 +245,7 @@ wild = st.floats(allow_nan=True, allow_infinity=True)
 )
 def test_the_rate_stays_finite_and_in_bounds_whatever_happens(name, readings, low, span, steps):
     bounds = (low, low * span)
-    run = controller(
-        load_policy(name), 60, steps, probe=PROBE, sample=np.ones((1, 8)), bounds=bounds
-    )
+    run = controller(load_policy(name), 60, steps, bounds=bounds)
     for loss, validation, weight in readings:
         verdict = check(run, loss, validation, np.full((1, 8), weight))
         assert bounds[0] <= run.rate()[0] <= bounds[1]

@@ -3,14 +3,16 @@ import numpy as np
 import pytest
 
 from keras_qlr import QLearningRateScheduler, load_policy
-from keras_qlr.control.actions import ACTIONS
-from keras_qlr.control.policies import Team
-from keras_qlr.rollouts.engine import Engine, Population, population_size
-from keras_qlr.rollouts.episode import Episode
+from keras_qlr.engine.episode import Episode
+from keras_qlr.engine.population import Engine, Population, population_size
+from keras_qlr.learning.runs import log_loss
+from keras_qlr.model.variables import to_numpy
+from keras_qlr.observation.patience import Patience
+from keras_qlr.policy.actions import ACTIONS
+from keras_qlr.policy.chooser import Chooser
 from keras_qlr.tasks.task import Task
-from keras_qlr.variables import to_numpy
 
-from .helpers import VAL, X, Y, fit, make_model, same
+from .helpers import VAL, X, Y, error, fit, make_model, same
 
 BATCHES = np.arange(256).reshape(8, 32)
 
@@ -49,22 +51,53 @@ def test_a_diverged_member_leaves_the_others_alone_and_can_be_undone():
 
 
 @pytest.mark.parametrize(
-    ("name", "start"), [("default", 1e-4), ("default", 10.0), ("loss-only", 3.0)]
+    ("name", "start", "kind"),
+    [
+        ("default", 1e-4, "fresh"),
+        ("default", 10.0, "fresh"),
+        ("default", 1e-3, "pretrained"),
+        ("default", 1e-3, "unvalidated"),
+        ("default", 1e-3, "stopped early"),
+        ("default", 1e-3, "one-epoch fits"),
+        ("loss-only", 3.0, "diverging"),
+    ],
 )
-def test_the_engine_and_the_callback_take_the_same_actions(name, start):
-    callback = QLearningRateScheduler(name)
-    fit(make_model(keras.optimizers.Adam(start)), [callback], epochs=8)
-    model = make_model(keras.optimizers.Adam(start))
-    task = Task(model, (X, Y), VAL, VAL, 32, 8, 1, 1.0, 0, redraw=False, shuffle=False)
-    runs = Episode(Engine(model), task, 2).control(Team([load_policy(name)]))
+def test_the_engine_and_the_callback_take_the_same_actions(name, start, kind):
+    def build():
+        model = make_model(
+            (keras.optimizers.SGD if kind == "diverging" else keras.optimizers.Adam)(start)
+        )
+        if kind == "pretrained":
+            fit(model, [], epochs=2)
+        return model
 
-    taken = [(d["state"], d["action"]) for d in callback.decisions if d["cause"] == "policy"]
+    patience = Patience(4, 0.02) if kind == "stopped early" else None
+    stoppers = [keras.callbacks.EarlyStopping(patience=4, min_delta=0.02)] * bool(patience)
+    epochs, loops, validates = (
+        50 if patience else 12,
+        kind == "one-epoch fits",
+        kind != "unvalidated",
+    )
+    model, decisions = build(), []
+    for length in [1] * epochs if loops else [epochs]:
+        callback = QLearningRateScheduler(name)
+        fit(model, [callback, *stoppers], length, validation_data=VAL if validates else None)
+        decisions += callback.decisions
+    options = {"validates": validates, "patience": patience, "one_epoch_fits": loops}
+    task = Task(build(), (X, Y), VAL, VAL, 32, epochs, 1, 1.0, 0, False, shuffle=False, **options)
+    runs = Episode(Engine(task.model), task, 2).control(Chooser([load_policy(name)]))
+
+    # The engine takes no note of a decision after which the run ends.
+    taken = [(d["state"], d["action"]) for d in decisions if d["cause"] == "policy"]
     chosen = runs.chosen[:, 0]
-    assert len(taken) > 8
-    assert taken == [
+    assert len(taken) > 4
+    assert taken[: len(taken) - (decisions[-1]["cause"] == "policy")] == [
         (state, ACTIONS[action])
         for state, action in zip(runs.state[chosen, 0], runs.action[chosen, 0], strict=True)
     ]
+    assert runs.score[0] == pytest.approx(log_loss(np.array(error(model)), 1.0), abs=0.02)
+    if kind == "diverging":
+        assert any(d["undone"] and d["cause"] != "best_was_earlier" for d in decisions)
 
 
 def test_the_population_shrinks_to_fit_memory():

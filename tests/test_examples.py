@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 from classic.optimizers import RPROP, DeltaBarDelta, SuperSAB
+from keras_qlr import load_policy
+from keras_qlr.reports.settings import settings_table
 
 ROOT = Path(__file__).parent.parent
 
@@ -94,12 +96,21 @@ def test_the_code_in_the_docs_trains_a_model(page, tmp_path, monkeypatch):
     assert losses[-1] < losses[0]
 
 
+def test_the_settings_in_the_docs_are_those_of_the_code():
+    assert (
+        (ROOT / "docs/settings.md").read_text().endswith(f"\n\n{settings_table(load_policy())}\n")
+    )
+
+
 def test_imports_point_one_way():
-    layers = ["control", "learning", "reports", "tasks", "rollouts", "callbacks"]
+    without_keras = ["storage", "observation", "guards", "policy", "control", "learning", "reports"]
+    layers = [*without_keras, "model", "tasks", "engine", "jobs", "callbacks", "cli"]
+    package = ROOT / "keras_qlr"
+    assert {path.parent.name for path in package.glob("*/__init__.py")} == set(layers)
     for rank, layer in enumerate(layers):
         banned = [f"keras_qlr.{later}" for later in layers[rank + 1 :]] + ["keras.src"]
-        banned += ["keras", "keras_qlr.optimizers"] * (rank < 3)
-        for path in (ROOT / "keras_qlr" / layer).glob("*.py"):
+        banned += ["keras"] * (layer in without_keras)
+        for path in (package / layer).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):
                 if isinstance(node, ast.Import | ast.ImportFrom):
                     module = getattr(node, "module", node.names[0].name)

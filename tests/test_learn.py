@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 from keras_qlr import RulePolicy, TablePolicy, learn_policy, load_policy
-from keras_qlr.learn import main
-from keras_qlr.rollouts import session
-from keras_qlr.rollouts.session import Session
-from keras_qlr.rollouts.settings import Settings
+from keras_qlr.cli.learn import main
+from keras_qlr.jobs import learning_job
+from keras_qlr.jobs.learning_job import LearningJob
+from keras_qlr.jobs.options import JobOptions
+from keras_qlr.learning.pools import HAND_WRITTEN
 from keras_qlr.tasks.datasets import draw_data
 from keras_qlr.tasks.mix import NETWORKS, Mix
 
@@ -103,7 +104,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_policy(job, expected, tmp_
 
 
 def test_the_built_in_mix_gives_a_table_that_beats_a_constant_rate(capsys):
-    policy = Session(Mix(2), Settings(rounds=1)).run()
+    policy = LearningJob(Mix(2), JobOptions(rounds=1)).run()
     ratios = policy.provenance["test_loss_ratios"]
     assert isinstance(policy, TablePolicy)
     assert ratios["learned policy"] < ratios["constant rate"]
@@ -113,14 +114,18 @@ def test_the_built_in_mix_gives_a_table_that_beats_a_constant_rate(capsys):
 def test_rules_are_learned_from_python():
     policy = learn_policy(make_model, X, Y, method="ce", rounds=1, epochs=3, only_if_better=False)
     assert isinstance(policy, RulePolicy)
-    assert len(policy.rules) <= 10
+    assert set(map(str, policy.rules)) <= set(
+        map(str, (*HAND_WRITTEN, *load_policy("rules").rules))
+    )
+    ratios = policy.provenance["test_loss_ratios"]
+    assert ratios["learned policy"] < ratios["constant rate"]
 
 
 def test_a_worse_policy_is_not_passed_off_as_an_improvement(monkeypatch, capsys):
     from keras_qlr import Rule
 
     ruinous = RulePolicy([Rule({"steps": (0, None)}, "undo and x0.1")])
-    monkeypatch.setattr(session.TableLearner, "round", lambda *_: [ruinous])
+    monkeypatch.setattr(learning_job.TableLearner, "round", lambda *_: [ruinous])
     assert learn_policy(None, X, Y, rounds=1, epochs=3) == load_policy("default")
     assert "no clear gain" in capsys.readouterr().out
 

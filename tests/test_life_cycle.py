@@ -93,6 +93,20 @@ def test_a_second_scheduler_is_refused(rival):
         fit(make_model(), [rival, QLearningRateScheduler()])
 
 
+def test_a_callback_that_cannot_see_its_neighbours_says_so():
+    class Wrapper(callbacks.Callback):
+        def set_model(self, model):
+            inner.set_model(model)
+
+        def on_train_begin(self, logs=None):
+            inner.set_params(self.params)
+            inner.on_train_begin()
+
+    inner = QLearningRateScheduler()
+    with pytest.warns(RuntimeWarning, match="cannot see the other callbacks"):
+        fit(make_model(), [Wrapper()], epochs=1)
+
+
 def test_an_unknown_rate_writer_is_noticed_and_overruled():
     model = make_model()
     writer = callbacks.LambdaCallback(

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from keras_qlr import Rule, RulePolicy
-from keras_qlr.control.actions import ACTIONS, FACTORS, UNDOES
-from keras_qlr.control.policies import Team
-from keras_qlr.control.signals import SIGNALS
-from keras_qlr.learning.contest import Contest
-from keras_qlr.learning.experience import Advantages
+from keras_qlr.learning.experience import Advantages, Explorer, advantages
+from keras_qlr.learning.leaderboard import Leaderboard
 from keras_qlr.learning.q_learning import Transitions, action_values, lambda_returns
-from keras_qlr.learning.runs import log_loss
+from keras_qlr.learning.runs import Runs, log_loss
 from keras_qlr.learning.table_fit import fit_table
+from keras_qlr.observation.signals import SIGNALS
+from keras_qlr.policy.actions import ACTIONS, FACTORS, UNDOES
+from keras_qlr.policy.chooser import Chooser
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_table_recovers_the_best_actions_from_noisy_advantages():
     samples = Advantages(
         signals, action, np.zeros(count, int), advantage + rng.normal(0, 0.1, count)
     )
-    chosen = Team([fit_table(samples, RulePolicy(()), list(SIGNALS))]).choose(signals)[1]
+    chosen = Chooser([fit_table(samples, RulePolicy(()), list(SIGNALS))]).choose(signals)[1]
     assert np.mean(np.isclose(np.log(FACTORS[chosen]), best) & ~UNDOES[chosen]) > 0.9
 
 
@@ -71,12 +71,45 @@ def test_scores_are_logs_of_floored_and_capped_losses():
     assert scores[5] < scores[4] < scores[1]
 
 
-def test_a_lucky_start_does_not_win_the_contest():
+def test_a_lucky_start_does_not_keep_the_lead():
     start, lucky, sound = (RulePolicy([Rule({"steps": (n, None)}, "x3")]) for n in range(3))
-    contest = Contest(start)
-    contest.enter([lucky])
-    contest.record(np.array([[0, -5.0]]))
-    contest.enter([sound])
-    contest.record(np.array([[0, 0.1, -0.1]] * 4))
-    assert contest.best == sound
-    assert contest.ratio(sound) == pytest.approx(np.exp(-0.1))
+    leaderboard = Leaderboard(start)
+    leaderboard.enter([lucky])
+    leaderboard.record(np.array([[0, -5.0]]))
+    leaderboard.enter([sound])
+    leaderboard.record(np.array([[0, 0.1, -0.1]] * 4))
+    assert leaderboard.best == sound
+    assert leaderboard.ratio(sound) == pytest.approx(np.exp(-0.1))
+
+
+def test_exploration_spares_the_first_run_and_never_repeats_the_greedy_action():
+    runs, policy = 20_000, RulePolicy([Rule({}, "x3")])
+    explorer, signals = (
+        Explorer(policy, 35, np.random.default_rng(0)),
+        np.zeros((runs, len(SIGNALS))),
+    )
+    early = explorer.choose(signals)[1]
+    signals[:, list(SIGNALS).index("progress")] = 1
+    late = explorer.choose(signals)[1]
+    greedy = ACTIONS.index("x3")
+    assert [np.mean(part != greedy) for part in (early, late)] == pytest.approx(
+        [0.14, 0.04], abs=0.01
+    )
+    assert set(early) == set(range(len(ACTIONS)))
+    eager = Explorer(policy, 1, np.random.default_rng(0))
+    assert {eager.choose(signals[:2])[1][0] for _ in range(100)} == {greedy}
+
+
+def test_an_advantage_is_the_fall_in_final_log_loss_that_its_action_brought():
+    worth = np.linspace(0, -0.4, len(ACTIONS))  # Keeping is greedy, and is worth 0.
+    rng, populations = np.random.default_rng(0), []
+    for level in rng.normal(size=150):  # Tasks differ far more than actions do.
+        action = np.zeros((3, 8), int)
+        action[2, 1:] = rng.integers(len(ACTIONS), size=7)
+        blank = np.zeros((3, 8, len(SIGNALS)))
+        score, hidden = level - worth[action[2]], np.full((3, 8, 3), level)
+        blank[..., 0] = np.arange(3)[:, None]
+        populations.append(Runs(score, blank, 0 * action, action, action >= 0, hidden))
+    found = advantages(populations, RulePolicy(()), trace_decay=0.9)
+    assert len(found.action) > 200 and found.action.all() and not found.greedy.any()
+    assert found.advantage == pytest.approx(worth[found.action], abs=0.01)

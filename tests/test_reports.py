@@ -3,8 +3,8 @@ import pytest
 from matplotlib import pyplot
 
 from keras_qlr import CEPolicySearch, QLearningRateScheduler, RulePolicy, TablePolicy
-from keras_qlr.control.policy_file import shipped_names
-from keras_qlr.explain import main
+from keras_qlr.cli.explain import main
+from keras_qlr.policy.files import shipped_names
 from keras_qlr.reports import summary
 
 from .helpers import Sabotage, fit, make_model

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from keras_qlr import QLearningRateScheduler, Rule, RulePolicy
-from keras_qlr.variables import peek, read_values, write_values
+from keras_qlr.model.variables import peek, read_values, write_values
 
 from .helpers import (
     BACKEND,

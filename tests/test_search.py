@@ -1,21 +1,39 @@
 import copy
+import itertools
 
 import keras
 import numpy as np
 import pytest
 
 from keras_qlr import CEPolicySearch, QLearningRateScheduler, Rule, load_policy
-from keras_qlr.rollouts import model_search
+from keras_qlr.callbacks.search_on_copies import SearchOnCopies
+from keras_qlr.jobs import model_search
+from keras_qlr.learning.pools import HAND_WRITTEN
+from keras_qlr.tasks.resplit import resplit_tasks
 
 from .helpers import BACKEND, GOOD, VAL, X, Y, error, fit, make_model, only_tensorflow, rate, same
 
 optimizers = keras.optimizers
+POOL = (*HAND_WRITTEN, *load_policy("rules").rules)
 compiling = pytest.mark.skipif(BACKEND == "torch", reason="torch has only plain runs")
 
 
 @pytest.fixture
 def short(monkeypatch):
     monkeypatch.setattr(model_search, "_GENERATIONS", 3)
+
+
+@pytest.fixture
+def tiny(monkeypatch):
+    """A search so small that it runs to its end, and no test passes by its timing out."""
+    for name in ("_GENERATIONS", "_TASKS_A_GENERATION", "_FINAL_TASKS", "_CONFIRMING_TASKS"):
+        monkeypatch.setattr(model_search, name, 1)
+    monkeypatch.setattr(model_search, "_CANDIDATES", 6)
+    monkeypatch.setattr(model_search, "_WORTH_COMPILING", np.inf)
+
+
+def finished(search):
+    return len(search.history) == 1 and search.best_rules is not None
 
 
 @compiling
@@ -25,7 +43,7 @@ def test_the_fit_follows_the_winner_from_untouched_weights(short, tmp_path, caps
     assert "Generation 3" in capsys.readouterr().out
     assert [len(line["slot_probabilities"]) for line in search.history] == [10] * 3
     assert search.history[-1]["trials"] > 1000
-    assert len(search.best_rules.rules) <= 10
+    assert set(map(str, search.best_rules.rules)) <= set(map(str, POOL))
     assert rate(model) == pytest.approx(1e-5)
 
     search.best_policy.save(tmp_path / "rules.json")
@@ -54,11 +72,12 @@ def test_the_default_stays_when_no_rules_beat_it(short):
 
 
 @compiling
-def test_a_search_with_accumulation_and_early_stopping_and_no_built_model(short):
+def test_a_search_with_accumulation_and_early_stopping_and_no_built_model(tiny):
     model = keras.Sequential([keras.layers.Dense(16, "relu"), keras.layers.Dense(1)])
     model.compile(keras.optimizers.Adam(1e-5, gradient_accumulation_steps=2), "mse")
-    search = CEPolicySearch(X, Y, VAL, max_seconds=8)
+    search = CEPolicySearch(X, Y, VAL, max_seconds=600)
     fit(model, [keras.callbacks.EarlyStopping(patience=3), search], epochs=1000)
+    assert finished(search)
     assert error(model) < GOOD
 
 
@@ -86,9 +105,10 @@ def frozen_and_negative():
 
 @pytest.mark.filterwarnings("ignore:keras_qlr. using slower")
 @pytest.mark.parametrize("build", [mixed_precision, two_rates, frozen_and_negative])
-def test_both_searches_work_where_the_scheduler_does(build):
-    model = build()
-    fit(model, [CEPolicySearch(X, Y, VAL, max_seconds=4)], epochs=8)
+def test_both_searches_work_where_the_scheduler_does(build, tiny):
+    model, search = build(), CEPolicySearch(X, Y, VAL, max_seconds=600)
+    fit(model, [search], epochs=8)
+    assert finished(search)
     assert error(model) < 2 * GOOD
     model = build()
     fit(model, [CEPolicySearch(trial_epochs=6)], epochs=24, validation_freq=4)
@@ -105,12 +125,12 @@ def test_both_searches_refuse_what_the_scheduler_does(data):
 
 
 @compiling
-def test_ctrl_c_keeps_the_search_so_far_and_the_model_untouched():
-    class Interrupted(CEPolicySearch):
-        def _say(self, message):
-            raise KeyboardInterrupt
+def test_ctrl_c_keeps_the_search_so_far_and_the_model_untouched(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
 
-    model, search = make_model(), Interrupted(X, Y, pool="random")
+    monkeypatch.setattr(SearchOnCopies, "_say", interrupt)
+    model, search = make_model(), CEPolicySearch(X, Y, pool="random")
     before = model.get_weights()
     with pytest.raises(KeyboardInterrupt):
         fit(model, [search], epochs=3)
@@ -121,7 +141,7 @@ def test_ctrl_c_keeps_the_search_so_far_and_the_model_untouched():
 
 
 @pytest.mark.skipif(BACKEND == "jax", reason="what JAX's fit can run, the engine compiles")
-def test_a_model_that_does_not_compile_is_searched_by_plain_runs():
+def test_a_model_that_does_not_compile_is_searched_by_plain_runs(tiny):
     def loss(y, prediction):
         if BACKEND == "tensorflow":
             import tensorflow as tf
@@ -129,9 +149,10 @@ def test_a_model_that_does_not_compile_is_searched_by_plain_runs():
             y = tf.ensure_shape(tf.numpy_function(np.copy, [y], y.dtype), y.shape)
         return keras.ops.square(y - prediction)
 
-    model = make_model(loss=loss)
+    model, search = make_model(loss=loss), CEPolicySearch(X, Y, VAL, max_seconds=600)
     with pytest.warns(RuntimeWarning, match="slower plain runs"):
-        fit(model, [CEPolicySearch(X, Y, VAL, max_seconds=6)])
+        fit(model, [search])
+    assert finished(search)
     assert error(model) < GOOD
 
 
@@ -191,3 +212,34 @@ def test_an_endless_dataset_is_refused():
 
     with pytest.raises(ValueError, match="finite"):
         CEPolicySearch(tf.data.Dataset.from_tensors((X, Y)).repeat())
+
+
+@pytest.mark.parametrize(
+    ("gaps", "wins"),
+    [
+        ([-0.1, -0.12, -0.08], True),
+        ([-0.5, 0.4, -0.1], False),
+        ([-0.1, -0.1], False),
+        ([0.1] * 3, False),
+    ],
+    ids=["clear", "noisy", "too-few", "worse"],
+)
+def test_rules_win_only_if_they_are_ahead_beyond_the_noise(gaps, wins):
+    search = model_search.ModelSearch(None, load_policy("default"), None, None, 2, np.inf)
+    search.rules = load_policy("rules")
+    search.confirm(np.column_stack([np.zeros(len(gaps)), gaps]))
+    assert (search.winner is search.rules) == wins
+    assert search.ratio == pytest.approx(np.exp(np.mean(gaps)))
+
+
+@pytest.mark.parametrize("validated", [0, 40, 2500])
+def test_a_task_is_scored_on_rows_that_it_neither_trains_nor_validates_on(validated):
+    numbers = np.arange(100 + validated)
+    train, held = ((part, part) for part in np.split(numbers, [100]))
+    tasks = resplit_tasks(None, train, held if validated else None, 8, 1, np.random.default_rng(0))
+    tested = set()
+    for task in itertools.islice(tasks, 3):
+        parts = [rows[0] for rows in (task.train, task.validation, task.test)]
+        assert sorted(np.concatenate(parts)) == list(numbers)
+        tested.add(frozenset(parts[2]))
+    assert len(tested) == 3

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from keras_qlr.tasks import tables
-from keras_qlr.tasks.tables import read_dataset
+from keras_qlr.cli import tables
+from keras_qlr.cli.tables import read_dataset
 from keras_qlr.tasks.uci import load_uci
 
 ROWS = [

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import keras
 import pandas as pd
 
+from keras_qlr.model.variables import read_values, write_values
 from keras_qlr.tasks.mix import Mix
 from keras_qlr.tasks.task import Task
-from keras_qlr.variables import read_values, write_values
 
 from . import scoring
 from .methods import RECIPE_SHAPE, optimizer_kind

@@ -5,6 +5,7 @@ from dataclasses import replace
 import keras
 
 import keras_qlr
+from keras_qlr.policy.settings import scale_opening
 
 from .protocol import METHODS, OPTAX_PEERS
 from .schedules import GreedyLR, Schedule
@@ -36,8 +37,7 @@ def _policy(method: str) -> keras_qlr.Policy:
     name, _, variant = method.rpartition("-")
     if variant in _OPENING_FACTORS:
         policy = _policy(name)
-        speeds = (speed * _OPENING_FACTORS[variant] for speed in policy.opening)
-        return replace(policy, opening=type(policy.opening)(*speeds))
+        return replace(policy, settings=scale_opening(policy.settings, _OPENING_FACTORS[variant]))
     return keras_qlr.RulePolicy(()) if method == "keep" else keras_qlr.load_policy(method)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import pandas as pd
 
-from keras_qlr.rollouts.workers import open_executor
+from keras_qlr.jobs.workers import open_executor
 
 from . import blind_ledger, protocol, scoring
 from .methods import callbacks_for, optimizer_name, recipe_rate

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
-from keras_qlr.variables import read_values, write_values
+from keras_qlr.model.variables import read_values, write_values
 
 from .splits import Split, split_rows
 from .workloads import Workload

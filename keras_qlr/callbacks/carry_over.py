@@ -1,103 +1,78 @@
-"""Carrying a run over to the next `fit`, in this process or, through a backup, in another."""
+"""What is carried from one `fit` of a model to the next, in this process."""
 
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import keras
 import numpy as np
 
-from keras_qlr.callbacks.live import Rates
-from keras_qlr.callbacks.steering import Steering
-from keras_qlr.checkpoints import read_checkpoint, write_checkpoint
-from keras_qlr.control.policies import Policy
-from keras_qlr.control.policy_file import from_json, to_json
-from keras_qlr.optimizers import steps_taken
+from keras_qlr.callbacks.steered_run import SteeredRun
+from keras_qlr.model.optimizers import steps_taken
+from keras_qlr.model.rates import Rates
+from keras_qlr.policy.policies import Policy
 
-__all__ = ["Backup", "carry_on", "forget", "read_backup", "remember", "track", "write_backup"]
+__all__ = ["carry_on", "forget", "remember", "track"]
 
 
-class _Ended(NamedTuple):
+class _EndedRun(NamedTuple):
     policy: Policy
     monitor: str
     steps: int
     header: dict[str, Any]
-    memory: dict[str, np.ndarray]
+    arrays: dict[str, np.ndarray]
 
 
-# By optimizer, not by callback: a new callback on the same model continues, as a loop of one-epoch
+@dataclass
+class _Carried:
+    optimizer: Any = None  # The one that `rates` and `run` belong to.
+    rates: Rates | None = None
+    run: _EndedRun | None = None
+
+
+# By model, not by callback: a new callback on the same model continues, as a loop of one-epoch
 # fits needs, and the same callback on a new model does not.
-_ENDED: WeakKeyDictionary[Any, _Ended] = WeakKeyDictionary()
-_RATES: WeakKeyDictionary[Any, Rates] = WeakKeyDictionary()
+_CARRIED: WeakKeyDictionary[keras.Model, _Carried] = WeakKeyDictionary()
+
+
+def _carried(model: keras.Model) -> _Carried:
+    carried = _CARRIED.setdefault(model, _Carried())
+    if carried.optimizer is not model.optimizer:
+        carried.optimizer, carried.rates, carried.run = model.optimizer, None, None
+    return carried
 
 
 def track(model: keras.Model) -> Rates:
-    """The model's rates. If a steered `fit` was cut short, the user's own rates come back first."""
-    last = _RATES.get(model.optimizer)
-    if last and last.read() == last.written:
-        last.hand_back()
-    rates = _RATES[model.optimizer] = Rates(model)
-    return rates
+    """The model's rates. If a steered `fit` was cut short, the user's rates come back first."""
+    carried = _carried(model)
+    if carried.rates and carried.rates.read() == carried.rates.written:
+        carried.rates.hand_back()
+    carried.rates = Rates(model)
+    return carried.rates
 
 
-def remember(model: keras.Model, run: Steering) -> None:
-    header, memory = run.state()
-    monitor = run.options.monitor.name
-    _ENDED[model.optimizer] = _Ended(run.policy, monitor, steps_taken(model), header, memory)
+def remember(run: SteeredRun) -> None:
+    model, monitor = run.fit.model, run.fit.options.monitor.name
+    _carried(model).run = _EndedRun(run.policy, monitor, steps_taken(model), *run.export())
 
 
 def forget(model: keras.Model) -> None:
-    _ENDED.pop(model.optimizer, None)
+    _carried(model).run = None
 
 
-def carry_on(model: keras.Model, run: Steering, epochs: range) -> None:
+def carry_on(run: SteeredRun, epochs: range) -> None:
     """Continue the model's last run, if this `fit` is its next part or one more single epoch."""
-    last = _ENDED.pop(model.optimizer, None)
-    if last is None or (last.policy, last.monitor) != (run.policy, run.options.monitor.name):
+    model = run.fit.model
+    last = _carried(model).run
+    forget(model)
+    if last is None or (last.policy, last.monitor) != (run.policy, run.fit.options.monitor.name):
         return
     untouched = last.steps == steps_taken(model) and np.array_equal(
-        last.memory["checked_sample"], run.controller.memory.checked_sample
+        last.arrays["samples.checked"], run.controller.samples.checked
     )
     follows = epochs.start == last.header["clock"]["epoch"]
-    if untouched and (follows or len(epochs) == 1) and not last.memory["failures"].any():
-        batches = run.controller.clock.epoch_steps
-        run.restore(
-            last.header | {"decisions": [], "saved_logs": last.header["last_logs"]}, last.memory
+    if untouched and (follows or len(epochs) == 1) and not last.arrays["divergence.failures"].any():
+        run.resume(
+            last.header | {"decisions": [], "saved_logs": last.header["last_logs"]}, last.arrays
         )
-        run.controller.clock.extend(None if len(epochs) == 1 else epochs.stop, batches)
-        run.controller.carry_on()
-
-
-class Backup(NamedTuple):
-    policy: Policy
-    header: dict[str, Any]
-    memory: dict[str, np.ndarray]
-    snapshot: list[np.ndarray]
-
-    def resume(self, run: Steering) -> None:
-        run.restore(self.header, self.memory)
-        run.snapshot.values = self.snapshot
-
-
-def _path(folder: Path, epoch: int) -> Path:
-    # Two files take turns: a kill between this write and Keras's own leaves a matching pair.
-    return folder / f"keras_qlr-{epoch % 2}.npz"
-
-
-def write_backup(folder: Path, epoch: int, run: Steering) -> None:
-    """Store the state from which `epoch` starts."""
-    header, memory = run.state()
-    folder.mkdir(parents=True, exist_ok=True)
-    snapshot = {f"snapshot{i}": value for i, value in enumerate(run.snapshot.values)}
-    header |= {"epoch": epoch, "policy": to_json(run.policy)}
-    write_checkpoint(_path(folder, epoch), header, memory | snapshot)
-
-
-def read_backup(folder: Path | None, epoch: int) -> Backup | None:
-    if folder is None or epoch == 0 or not _path(folder, epoch).exists():
-        return None
-    header, arrays = read_checkpoint(_path(folder, epoch))
-    if header["epoch"] != epoch:
-        return None
-    snapshot = [arrays.pop(name) for name in list(arrays) if name.startswith("snapshot")]
-    return Backup(from_json(header["policy"]), header, arrays, snapshot)
+        run.controller.begin_fit(None if len(epochs) == 1 else epochs.stop)

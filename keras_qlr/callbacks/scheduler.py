@@ -2,19 +2,19 @@
 
 import math
 import numbers
-import warnings
 from os import PathLike
 from typing import Any
 
 import keras
 
 from keras_qlr.callbacks import carry_over
+from keras_qlr.callbacks.driver import Driver
+from keras_qlr.callbacks.fit import Fit, Options
 from keras_qlr.callbacks.monitor import Monitor
-from keras_qlr.callbacks.neighbours import backup_folder, go_first, patience_of, refuse_rivals
-from keras_qlr.callbacks.steering import Options, Steering
-from keras_qlr.control.policies import Policy
-from keras_qlr.control.policy_file import load_policy
-from keras_qlr.optimizers import leaf_optimizers, steps_taken
+from keras_qlr.callbacks.neighbours import Neighbours
+from keras_qlr.callbacks.strategy import Results, Strategy
+from keras_qlr.policy.files import load_policy
+from keras_qlr.policy.policies import Policy
 from keras_qlr.reports.decisions import Decision
 
 __all__ = ["QLearningRateScheduler"]
@@ -43,11 +43,9 @@ class QLearningRateScheduler(keras.callbacks.Callback):
             `pandas.DataFrame` or `json.dumps`.
     """
 
-    policy: Policy
+    _results: Results
     _options: Options
-    _run: Steering | None
-    _epochs: range | None  # Those of this fit, once its first has begun.
-    _others: list[keras.callbacks.Callback]
+    _neighbours: Neighbours
 
     def __init__(
         self,
@@ -66,10 +64,18 @@ class QLearningRateScheduler(keras.callbacks.Callback):
             raise ValueError(
                 f"max_lr must be above 0 and at least min_lr={min_lr}, got {max_lr!r}."
             )
-        self.policy = load_policy(policy)
-        self.decisions: list[Decision] = []
+        self._results = Results(load_policy(policy))
         self._options = Options(Monitor(monitor, mode), float(min_lr), float(highest), verbose)
-        self._release()
+        self._neighbours = Neighbours()
+        self._driver: Driver | None = None  # Only during a fit, or after one that was cut short.
+
+    @property
+    def policy(self) -> Policy:
+        return self._results.policy
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return self._results.decisions
 
     def plot(self, axes: Any = None) -> Any:
         """Draw the latest run's loss and rate on a pair of Matplotlib axes, and return them."""
@@ -79,143 +85,41 @@ class QLearningRateScheduler(keras.callbacks.Callback):
 
     def set_model(self, model: keras.Model) -> None:
         super().set_model(model)
-        self._others = go_first(self)
+        self._neighbours = Neighbours.of(self)
 
     def on_train_begin(self, logs: Logs = None) -> None:
-        self._run, self._epochs, self.decisions = None, None, []
-        self._monitored = self._vetted = False
-        self._options.after_bar = self.params["verbose"] in (1, "auto")
-        self._options.patience = patience_of(self._others, self._options.monitor.name)
-        refuse_rivals(self._others, QLearningRateScheduler)
-        self._options.monitor.check()
-        carry_over.track(self.model)
-        if self.model.built and not self.model.trainable_weights:
-            raise ValueError("The model has no trainable weights, so there is no rate to steer.")
+        self._driver, self._results.decisions = None, []
+        neighbours, options = self._neighbours, self._options
+        neighbours.check(QLearningRateScheduler)
+        rates, patience = carry_over.track(self.model), neighbours.patience(options.monitor.name)
+        fit = Fit(lambda: self.model, self.params, options, neighbours, rates, patience)
+        self._driver = Driver(self._strategy(fit))
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
-        # Not at train begin: only now are the first epoch and any restored backup known.
-        if self._epochs is None:
-            self._epochs = range(epoch, self.params["epochs"])
-            self._rates = carry_over.track(self.model)
-            self._first_step = steps_taken(self.model)
-            self._run = self._start(self._epochs)
-        self._batch = 0
-        if self._run:
-            self._run.begin_epoch()
+        if self._driver:
+            self._driver.begin_epoch(epoch)
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
-        self._batch = batch
-        if self._run is None:
-            self._wait_for_weights(batch)
-        elif batch >= self._run.due:
-            if batch > 0:
-                self._vet()
-            self._run.begin_batch(self.model, batch)
+        if self._driver:
+            self._driver.begin_batch(batch)
 
     def on_test_begin(self, logs: Logs = None) -> None:
-        if self._run:
-            self._run.end_training_batches(self.model)
+        if self._driver:
+            self._driver.begin_validation()
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        logs = {} if logs is None else logs
-        model, run = self.model, self._run
-        self._monitored |= self._options.monitor.name in logs
-        if run is None:
-            self._run = self._steer(range(epoch + 1, self.params["epochs"]))
-        else:
-            self._vet()
-            batches = self._batch + model.steps_per_execution
-            run.end_epoch(model, min(batches, self.params["steps"] or batches), logs)
-            if folder := backup_folder(self._others):
-                carry_over.write_backup(folder, epoch + 1, run)
-        rates = self._rates.read()
-        logs["learning_rate"] = max(rates)
-        if len(rates) > 1:
-            names = (f"learning_rate_{leaf.name}" for leaf in leaf_optimizers(model.optimizer))
-            logs.update(zip(names, rates, strict=True))
+        if self._driver:
+            self._driver.end_epoch(epoch, {} if logs is None else logs)
 
     def on_train_end(self, logs: Logs = None) -> None:
-        run = self._run
-        if run:
-            self._rates.hand_back()
-            carry_over.remember(self.model, run)
-        self._release()
-        if run:
-            run.end()
-            if not self._monitored and self._options.monitor.name != "val_loss":
-                warnings.warn(
-                    f"keras_qlr: monitor={self._options.monitor.name!r} was never logged, "
-                    "so only the training loss was used. Is `validation_data` missing?",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
+        driver, self._driver, self._neighbours = self._driver, None, Neighbours()
+        if driver:
+            driver.end()
 
-    def _start(self, epochs: range) -> Steering | None:
-        backup = carry_over.read_backup(backup_folder(self._others), epochs.start)
-        if backup:
-            self._rates.own = backup.header["own_rates"]
-            self._resuming(backup.policy)
-        else:
-            self._prepare(epochs)
-        if not self.model.built:
-            return None
-        run = self._steer(epochs)
-        if backup and backup.policy == self.policy:
-            backup.resume(run)
-        else:
-            carry_over.carry_on(self.model, run, epochs)
-        self.decisions = run.decisions
-        return run
-
-    def _prepare(self, epochs: range) -> None:
-        """A subclass's chance to choose `policy` before the first step."""
-
-    def _resuming(self, policy: Policy) -> None:
-        """Called instead of `_prepare` when a backup made under `policy` is being resumed."""
-
-    def _steer(self, epochs: range) -> Steering:
-        run = Steering(
-            self.model, self._rates, self.policy, self._options, epochs, self.params["steps"]
-        )
-        self.decisions = run.decisions
-        return run
-
-    def _wait_for_weights(self, batch: int) -> None:
-        """A model that its first step builds takes that step at a negligible rate."""
-        assert self._epochs is not None
-        if batch == 0:
-            low, high = self._rates.bounds(self._options.min_lr, self._options.max_lr)
-            self._rates.write(min(max(1e-12, low), high))
-        else:
-            self._run = self._steer(self._epochs)
-            self._run.join_epoch(self.model, batch)
-
-    def _vet(self) -> None:
-        """Refuse what only shows once a step has run, and take that step back."""
-        if self._vetted or self._run is None:
-            return
-        self._vetted, model = True, self.model
-        try:
-            if type(model).train_step is keras.Model.train_step:
-                self._options.monitor.check(model.get_metrics_result())
-            elif self._run.expects_a_step(model) and steps_taken(model) == self._first_step:
-                raise ValueError(
-                    "The model's `train_step` does not use `model.optimizer`, so its rate cannot "
-                    "be steered. Pass the real optimizer to `compile`, or remove the callback."
-                )
-        except ValueError:
-            self._run.snapshot.restore()
-            self._rates.hand_back()
-            raise
-
-    def _release(self) -> None:
-        """Let go of everything that belongs to one `fit`."""
-        self._run, self._epochs, self._others = None, None, []
+    def _strategy(self, fit: Fit) -> Strategy:
+        return Strategy(fit, self._results)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Copies and pickles hold the settings and the results, never the model."""
-        idle: Any = object.__new__(type(self))
-        vars(idle).update(vars(self), **vars(keras.callbacks.Callback()))
-        vars(idle).pop("_rates", None)
-        idle._release()
-        return vars(idle)
+        """Copies and pickles hold the arguments and the results, never the model."""
+        idle = {"_driver": None, "_neighbours": Neighbours()}
+        return vars(self) | vars(keras.callbacks.Callback()) | idle

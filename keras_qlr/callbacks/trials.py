@@ -6,9 +6,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_qlr.callbacks.live import Snapshot
-from keras_qlr.control.policies import Policy, RulePolicy
 from keras_qlr.learning.rule_search import RuleSearch
+from keras_qlr.model.snapshot import Snapshot
+from keras_qlr.policy.policies import Policy, RulePolicy
 from keras_qlr.reports.decisions import Decision
 
 __all__ = ["Trials"]

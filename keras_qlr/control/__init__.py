@@ -1,1 +1,1 @@
-"""Signals, states, actions and rates. NumPy only."""
+"""The one controller, which joins the guards and a policy. No Keras."""

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_qlr.control.actions import ACTIONS
-from keras_qlr.control.policies import Policy, Team
-from keras_qlr.control.signals import SIGNALS
 from keras_qlr.learning.q_learning import Transitions, action_values
 from keras_qlr.learning.runs import Runs
+from keras_qlr.observation.signals import SIGNALS
+from keras_qlr.policy.actions import ACTIONS
+from keras_qlr.policy.chooser import Chooser
+from keras_qlr.policy.policies import Policy
 
 __all__ = ["Advantages", "Explorer", "advantages"]
 
@@ -18,7 +19,7 @@ _PROGRESS = list(SIGNALS).index("progress")
 _WEIGHTS = np.array([2, 1, 2, 2, 2, 2, 1, 0.7, 1.3])  # By action: the drastic ones less often.
 
 
-class Explorer(Team):
+class Explorer(Chooser):
     """Epsilon-greedy around one policy. Run 0 never explores, and is the others' yardstick."""
 
     def __init__(self, policy: Policy, decisions: int, rng: np.random.Generator) -> None:

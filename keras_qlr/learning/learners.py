@@ -5,21 +5,23 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from keras_qlr.control.policies import Policy, RulePolicy
-from keras_qlr.control.policy_file import from_json, to_json
 from keras_qlr.learning.experience import Advantages, advantages
 from keras_qlr.learning.pools import HAND_WRITTEN
 from keras_qlr.learning.rule_search import RuleSearch
 from keras_qlr.learning.runs import Runs
 from keras_qlr.learning.table_fit import fit_table
+from keras_qlr.observation.signals import SIGNALS
+from keras_qlr.policy.actions import ACTIONS, action_index
+from keras_qlr.policy.files import from_json
+from keras_qlr.policy.policies import Policy, RulePolicy
 
-__all__ = ["Arena", "Learner", "RuleLearner", "TableLearner"]
+__all__ = ["Learner", "RoundTasks", "RuleLearner", "TableLearner"]
 
 _MOST_SAMPLES = 500_000
 _GENERATION = 48
 
 
-class Arena(Protocol):
+class RoundTasks(Protocol):
     """One round's learning tasks."""
 
     def explore(self, policy: Policy) -> list[Runs]: ...
@@ -30,7 +32,7 @@ class Arena(Protocol):
 
 
 class Learner(Protocol):
-    def round(self, arena: Arena, rng: np.random.Generator) -> list[Policy]:
+    def round(self, tasks: RoundTasks, rng: np.random.Generator) -> list[Policy]:
         """Learn from one round's tasks, and propose policies."""
         ...
 
@@ -53,8 +55,8 @@ class TableLearner:
         self.signals, self.trace_decay = signals, trace_decay
         self.samples: Advantages | None = None
 
-    def round(self, arena: Arena, rng: np.random.Generator) -> list[Policy]:
-        new = advantages(arena.explore(self.policy), self.policy, self.trace_decay)
+    def round(self, tasks: RoundTasks, rng: np.random.Generator) -> list[Policy]:
+        new = advantages(tasks.explore(self.policy), self.policy, self.trace_decay)
         joined = zip(*([self.samples] if self.samples else []), new, strict=True)
         self.samples = Advantages(*(np.concatenate(parts)[-_MOST_SAMPLES:] for parts in joined))
         self.policy = fit_table(self.samples, self.start, self.signals)
@@ -62,11 +64,17 @@ class TableLearner:
 
     def state(self) -> dict[str, Any]:
         assert self.samples
-        return {"policy": to_json(self.policy), **self.samples._asdict()}
+        names = {"signal_names": list(SIGNALS), "action_names": ACTIONS}
+        return {"policy": self.policy.to_json(), **names, **self.samples._asdict()}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.policy = from_json(str(state["policy"]))
-        self.samples = Advantages(*(state[name] for name in Advantages._fields))
+        # By name, so that signals and actions can be added. An unmeasured signal is 0.
+        signals = np.zeros((len(state["signals"]), len(SIGNALS)), "float32")
+        signals[:, [list(SIGNALS).index(name) for name in state["signal_names"]]] = state["signals"]
+        actions = np.array([action_index(name) for name in state["action_names"]])
+        taken, greedy = actions[state["action"]], actions[state["greedy"]]
+        self.samples = Advantages(signals, taken, greedy, state["advantage"])
 
 
 class RuleLearner:
@@ -75,9 +83,9 @@ class RuleLearner:
     def __init__(self, start: RulePolicy) -> None:
         self.search = RuleSearch(HAND_WRITTEN, start, elite_fraction=0.15)
 
-    def round(self, arena: Arena, rng: np.random.Generator) -> list[Policy]:
+    def round(self, tasks: RoundTasks, rng: np.random.Generator) -> list[Policy]:
         candidates = self.search.ask(_GENERATION, rng)
-        elite = self.search.tell(arena.score(candidates))
+        elite = self.search.tell(tasks.score(candidates))
         return [candidates[elite[0]], self.search.likeliest()]
 
     def state(self) -> dict[str, Any]:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from keras_qlr.control.actions import ACTIONS
-from keras_qlr.control.policies import Rule, RulePolicy
-from keras_qlr.control.signals import SIGNALS
+from keras_qlr.observation.signals import SIGNALS
+from keras_qlr.policy.actions import ACTIONS
+from keras_qlr.policy.policies import Rule, RulePolicy
+from keras_qlr.policy.settings import NO_OPENING
 
 __all__ = ["HAND_WRITTEN", "LOSS_ONLY_START", "RULES_START", "START", "random_pool"]
 
@@ -25,7 +26,7 @@ LOSS_ONLY_START = RulePolicy(
         Rule({"loss_left": (1.2, None)}, "undo and x0.1"),
         Rule({"loss_left": (0.6, None), "progress": (None, 0.3), "gain": (None, 100)}, "x3"),
     ],
-    opening=None,
+    NO_OPENING,
 )
 
 RULES_START = RulePolicy(

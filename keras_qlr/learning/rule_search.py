@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_qlr.control.policies import Opening, Rule, RulePolicy
 from keras_qlr.learning.cross_entropy import CrossEntropy
+from keras_qlr.policy.policies import Rule, RulePolicy
+from keras_qlr.policy.settings import scale_opening
 
 __all__ = ["Generation", "RuleSearch", "prune"]
 
@@ -39,7 +40,7 @@ class RuleSearch:
         smoothing: float = 0.6,
     ) -> None:
         self.pool = [*pool, *(rule for rule in start.rules if rule not in pool)]
-        self._opening = start.opening
+        self._settings = start.settings
         filled = np.full(_SLOTS, 0.3 if start.rules else 0.5)
         odds = np.full((_SLOTS, len(self.pool)), 1 / len(self.pool))
         for slot, rule in enumerate(start.rules[:_SLOTS], max(_SLOTS - len(start.rules), 0)):
@@ -70,9 +71,7 @@ class RuleSearch:
 
     def _policy(self, bits: np.ndarray, choices: np.ndarray) -> RulePolicy:
         rules = [self.pool[i] for i in dict.fromkeys(choices[:-1][bits])]
-        factor = _OPENING_FACTORS[choices[-1]]
-        opening = self._opening and Opening(*(float(f"{s * factor:.2g}") for s in self._opening))
-        return RulePolicy(rules, opening)
+        return RulePolicy(rules, scale_opening(self._settings, _OPENING_FACTORS[choices[-1]]))
 
 
 def prune(
@@ -82,7 +81,7 @@ def prune(
 
     def without(dropped: Sequence[int] | np.ndarray) -> RulePolicy:
         return RulePolicy(
-            [r for i, r in enumerate(policy.rules) if i not in dropped], policy.opening
+            [r for i, r in enumerate(policy.rules) if i not in dropped], policy.settings
         )
 
     count = len(policy.rules)

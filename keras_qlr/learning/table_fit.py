@@ -7,10 +7,12 @@ import numpy as np
 from scipy.sparse import coo_array
 from sklearn.tree import DecisionTreeRegressor
 
-from keras_qlr.control.actions import ACTIONS, FACTORS, KEEP, UNDOES
-from keras_qlr.control.policies import Condition, Policy, TablePolicy, Team
-from keras_qlr.control.signals import SIGNALS
 from keras_qlr.learning.experience import Advantages
+from keras_qlr.observation.signals import SIGNALS
+from keras_qlr.policy.actions import ACTIONS, FACTORS, KEEP, UNDOES
+from keras_qlr.policy.chooser import Chooser
+from keras_qlr.policy.conditions import Condition
+from keras_qlr.policy.policies import Policy, TablePolicy
 
 __all__ = ["fit_table"]
 
@@ -61,7 +63,7 @@ def fit_table(
         list(found.values()),
         (np.round(means - means[:, [KEEP]], 4) + 0.0).tolist(),
         [int((leaves == leaf).sum()) for leaf in found],
-        start.opening,
+        start.settings,
     )
 
 
@@ -116,11 +118,15 @@ def _leaf_conditions(
 
 def _values_of(policy: Policy, signals: np.ndarray) -> np.ndarray:
     """Each action's value less the best one's, shape (decisions, actions)."""
-    team = Team([policy])
-    parts = [team.choose(part) for part in np.array_split(signals, len(signals) // 1000 + 1)]
+    chooser = Chooser([policy])
+    parts = [chooser.choose(part) for part in np.array_split(signals, len(signals) // 1000 + 1)]
     states, actions = np.concatenate(parts, axis=1)
     if isinstance(policy, TablePolicy):
-        values = np.array([*policy.values, np.zeros(len(ACTIONS))])[states]
+        table = np.array([*policy.values, np.zeros(len(policy.actions))])
+        # An action that the table does not list starts as bad as the worst that it does.
+        values = np.tile(table.min(axis=1, keepdims=True), len(ACTIONS))
+        values[:, policy.columns] = table
+        values = values[states]
         return values - values.max(axis=1, keepdims=True)
     # Rules have no values: their choice gets a lead that fades as samples come in.
     return 0.04 / (1 + len(signals) / 3000) * np.eye(len(ACTIONS))[actions] - _CHARGES

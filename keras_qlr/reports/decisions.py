@@ -4,36 +4,29 @@ from typing import Any
 
 import numpy as np
 
-from keras_qlr.control.actions import ACTIONS
-from keras_qlr.control.checks import Cause, Reading, Verdict
 from keras_qlr.control.controller import Controller
-from keras_qlr.control.policies import Policy, RulePolicy, describe
-from keras_qlr.control.signals import SIGNALS
+from keras_qlr.control.verdict import POLICY, Verdict
+from keras_qlr.guards import REASONS
+from keras_qlr.observation.reading import Reading
+from keras_qlr.observation.signals import SIGNALS
+from keras_qlr.policy.actions import ACTIONS
+from keras_qlr.policy.conditions import describe
+from keras_qlr.policy.policies import Policy, RulePolicy
 
 __all__ = ["Decision", "explain_decision", "record_decision"]
 
 Decision = dict[str, Any]
-
-_REASONS = {
-    "calibration": "that moves the weights at the policy's opening speed",
-    "not_finite": "the loss or the weights were not finite",
-    "loss_soared": "the loss rose far above where it started",
-    "loss_shifted": "the loss stayed high at every lower rate, so the rate was not the cause",
-    "best_was_earlier": "the run was better at an earlier point",
-    "raised_too_far": "the loss jumped after the rate was raised",
-    "lurched": "the weights moved by several times their own size",
-}
 
 
 def record_decision(
     controller: Controller, reading: Reading, verdict: Verdict, epoch: int, rate_before: float
 ) -> Decision:
     """The first run's check as plain values, with None for what is missing or not finite."""
-    cause = Cause(verdict.cause[0])
+    cause = verdict.cause[0]
     decision = {
         "epoch": epoch,
         "step": controller.clock.steps,
-        "cause": cause.name.lower(),
+        "cause": cause,
         "state": None,
         "action": None,
         "factor": float(verdict.factor[0]),
@@ -44,7 +37,7 @@ def record_decision(
         "monitored": _finite(reading.validation),
         **dict.fromkeys(SIGNALS),
     }
-    if cause == Cause.POLICY:
+    if cause == POLICY:
         assert (
             verdict.signals is not None and verdict.state is not None and verdict.action is not None
         )
@@ -66,8 +59,8 @@ def explain_decision(decision: Decision, policy: Policy) -> str | None:
         changes.append(f"{verb} the learning rate x{factor:g}, to {decision['rate']:.2g}")
     if not changes:
         return None
-    if decision["cause"] != "policy":
-        reason = _REASONS[decision["cause"]]
+    if decision["cause"] != POLICY:
+        reason = REASONS[decision["cause"]]
     elif isinstance(policy, RulePolicy):
         reason = describe(policy.conditions[decision["state"]])
     else:

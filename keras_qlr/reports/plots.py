@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from keras_qlr.control.actions import FACTORS, UNDOES
-from keras_qlr.control.policies import Policy, TablePolicy, describe
-from keras_qlr.files import check_writable
+from keras_qlr.policy.actions import FACTORS, UNDOES
+from keras_qlr.policy.conditions import describe
+from keras_qlr.policy.policies import Policy, TablePolicy
 from keras_qlr.reports.decisions import Decision
 from keras_qlr.reports.summary import KINDS, outline, summarise
+from keras_qlr.storage.files import check_writable
 
 try:
     from matplotlib import pyplot

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_qlr.control.actions import FACTORS, UNDOES
-from keras_qlr.control.policies import Policy, TablePolicy, describe
-from keras_qlr.control.signals import SIGNALS
+from keras_qlr.observation.signals import SIGNALS
+from keras_qlr.policy.actions import FACTORS, UNDOES
+from keras_qlr.policy.conditions import describe
+from keras_qlr.policy.policies import Policy, TablePolicy
+from keras_qlr.policy.settings import OPENING_SPEEDS
 
 __all__ = ["KINDS", "Branch", "explain", "outline", "summarise"]
 
@@ -79,10 +81,11 @@ def outline(branches: Sequence[Branch]) -> Iterator[tuple[str, Branch | None]]:
 
 
 def explain(policy: Policy) -> str:
-    if policy.opening:
+    if policy.has_opening:
+        fresh, pretrained = (policy.settings[name] for name in OPENING_SPEEDS)
         lines = [
             "The first step is measured, and the rate set so that the weights move at speed "
-            f"{policy.opening.fresh:g} ({policy.opening.pretrained:g} for a pretrained model)."
+            f"{fresh:g} ({pretrained:g} for a pretrained model)."
         ]
     else:
         lines = ["It starts from the optimizer's own rate."]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from keras_qlr.control.clock import Patience
+from keras_qlr.observation.patience import Patience
 from keras_qlr.tasks.datasets import draw_data
 from keras_qlr.tasks.networks import Network, build_network
 from keras_qlr.tasks.task import Rows, Split, Task, guess_loss, log_uniform, take_rows, task_rng

@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_qlr.model.variables import to_numpy
 from keras_qlr.tasks.task import Rows, Task, count_rows, take_rows
-from keras_qlr.variables import to_numpy
 
 __all__ = ["as_rows", "resplit_tasks"]
 

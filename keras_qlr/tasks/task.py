@@ -7,9 +7,9 @@ from typing import Any, Literal, Protocol, get_args
 import keras
 import numpy as np
 
-from keras_qlr.control.clock import Patience
-from keras_qlr.control.controller import RATE_LIMITS
-from keras_qlr.optimizers import batches_a_step
+from keras_qlr.control.plan import RATE_LIMITS
+from keras_qlr.model.optimizers import batches_a_step
+from keras_qlr.observation.patience import Patience
 
 __all__ = [
     "Rows",
@@ -47,6 +47,7 @@ class Task:
     validates: bool = True  # Whether the policy sees the validation loss.
     patience: Patience | None = None  # Stops the run as `EarlyStopping` would.
     cut_off: float = math.inf  # The epoch at which it is stopped in any case, to save time.
+    one_epoch_fits: bool = False  # Whether each epoch is a `fit` of its own.
     pretraining: "Task | None" = None
     new_head: bool = False  # Whether the last layer starts afresh after pretraining.
 

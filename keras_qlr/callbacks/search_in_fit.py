@@ -1,0 +1,83 @@
+"""The search without data: the `fit`'s own epochs are its trials."""
+
+import math
+from typing import Any
+
+from keras_qlr.callbacks.messages import warn
+from keras_qlr.callbacks.search_strategy import SearchStrategy
+from keras_qlr.callbacks.steered_run import SteeredRun
+from keras_qlr.callbacks.trials import Trials
+
+__all__ = ["SearchInFit"]
+
+
+class SearchInFit(SearchStrategy):
+    def __init__(self, trial_epochs: int | None, *shared: Any) -> None:
+        super().__init__(*shared)
+        self._trial_epochs = trial_epochs
+        self._trials: Trials | None = None  # From the first epoch until the best trial is restored.
+
+    def begin(self, epochs: range) -> None:
+        fit, length = self.fit, Trials.length(len(epochs), self._trial_epochs)
+        if fit.neighbours.backup_folder:
+            raise ValueError("A search without data cannot resume from a backup. Pass it x and y.")
+        if not fit.model.built:
+            raise ValueError(
+                "A search without data needs a built model. Start it with keras.Input."
+            )
+        stopping, fit.patience = fit.patience, None  # It spans the trials.
+        if stopping and stopping.epochs < 2 * length:
+            warn(
+                f"the loss starts afresh every {length} epochs, so EarlyStopping with a "
+                f"patience under {2 * length} may end the search after its first trials."
+            )
+        self._search = self.new_search(0.4)
+        self._trials = Trials(fit.model, epochs, length, self._search, self.incumbent, self.rng)
+
+    def run_epochs(self, left: range) -> range:
+        return range(len(self._trials.epochs)) if self._trials else left
+
+    def begin_epoch(self, epoch: int) -> bool:
+        if not self._trials or epoch != self._trials.epochs.stop:
+            return False
+        self.fit.model.reset_metrics()
+        self._trials.begin_next()
+        self.results.policy = self._trials.policy
+        return True
+
+    def end_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
+        trials = self._trials
+        if trials is None:
+            return
+        if epoch + 1 == trials.epochs.stop:
+            self._finish_trial(trials, logs)
+        if epoch + 1 == self.fit.params["epochs"] and trials.best_logs:
+            self.restore_best_trial()
+            logs.update(trials.best_logs)
+            self._trials = None
+        logs["trial"] = float(trials.number)
+
+    def end(self, run: SteeredRun | None) -> None:
+        trials = self._trials
+        if trials and trials.running and run and run.saved_logs:
+            run.snapshot.restore()  # A trial that was stopped competes with its best epoch.
+            self._finish_trial(trials, run.saved_logs)
+        self.restore_best_trial()  # After an early stop; a full run has done it in its last epoch.
+        self.results.policy = self.results.best_policy
+
+    def restore_best_trial(self) -> None:
+        if self._trials and self._trials.best_logs and self.fit.model:
+            self._trials.restore_best()
+            self.results.decisions = self._trials.best_decisions
+            self.fit.rates.hand_back()
+
+    def _finish_trial(self, trials: Trials, logs: dict[str, Any]) -> None:
+        monitored = self.fit.options.monitor.read(logs)
+        score = logs.get("loss", math.nan) if monitored is None else monitored
+        trials.finish(score, logs, self.results.decisions)
+        self.keep(trials.best_policy, {"trials": trials.number + 1})
+        self.results.history = [generation._asdict() for generation in self._search.history]
+        if self.verbose:
+            self.fit.say(
+                f"Trial {trials.number + 1}: score {score:.4g}, best {trials.best_score:.4g}"
+            )

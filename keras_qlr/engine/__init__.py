@@ -1,0 +1,1 @@
+"""Training populations of one model, each member at its own rate."""

@@ -1,0 +1,196 @@
+"""Training a population on one task from start to end."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from keras_qlr.control.controller import Controller
+from keras_qlr.control.plan import RunPlan
+from keras_qlr.control.verdict import POLICY
+from keras_qlr.engine.population import Engine, Population
+from keras_qlr.learning.runs import Runs, log_loss
+from keras_qlr.model.optimizers import batches_a_step
+from keras_qlr.model.variables import to_numpy
+from keras_qlr.observation.clock import Clock
+from keras_qlr.observation.parts import per_run
+from keras_qlr.observation.patience import PatienceCounter
+from keras_qlr.observation.reading import Reading
+from keras_qlr.observation.signals import SIGNALS
+from keras_qlr.policy.chooser import Chooser
+from keras_qlr.policy.policies import Policy, RulePolicy
+from keras_qlr.policy.settings import OPENING_SPEEDS, complete
+from keras_qlr.tasks.task import Task, count_rows
+
+__all__ = ["Episode"]
+
+_EVALUATION_BATCH = 64
+
+
+@dataclass
+class Episode:
+    """Runs of one task in populations of `size`, all from the same weights and batch order.
+
+    Past the `deadline`, on the clock of `time.monotonic`, training raises TimeoutError.
+    """
+
+    engine: Engine
+    task: Task
+    size: int
+    deadline: float = math.inf
+
+    def __post_init__(self) -> None:
+        task, engine = self.task, self.engine
+        redraw = task.redraw and not engine.profile.pretrained
+        self.start = engine.redrawn(np.random.default_rng(task.seed)) if redraw else engine.initial
+        self.profile = engine.profile
+        if task.pretraining:
+            self.profile = engine.profile._replace(pretrained=True, new_head=task.new_head)
+        if task.guess_loss is None:
+            untrained = Population(engine, self.start, self.size)
+            self.guess_loss = float(untrained.evaluator(task.test, _EVALUATION_BATCH)()[0])
+        else:
+            self.guess_loss = task.guess_loss
+        if task.pretraining:
+            self.start = self._pretrain(task.pretraining)
+
+    def scores(self, policies: Sequence[Policy]) -> np.ndarray:
+        """The score of each policy; lower is better."""
+        return np.concatenate(
+            [
+                self.control(Chooser([policies[i] for i in group]), record=False).score
+                for group in self._groups(len(policies))
+            ]
+        )[: len(policies)]
+
+    @np.errstate(all="ignore")
+    def control(self, chooser: Chooser, record: bool = True) -> Runs:
+        """Train under the controller. With `record`, keep each decision for a learner."""
+        task = self.task
+        population = self.population = Population(self.engine, self.start, self.size)
+        controller = Controller(
+            chooser,
+            RunPlan(
+                range(1 if task.one_epoch_fits else task.epochs),
+                task.epoch_steps,
+                task.patience,
+                task.bounds,
+            ),
+            np.full(self.size, task.start_multiple * self.engine.start_rate),
+            self.profile,
+            self.engine.probe,
+            lambda: population.sample,
+        )
+        clock = controller.clock
+        validate = population.evaluator(task.validation, _EVALUATION_BATCH)
+        test = population.evaluator(task.test, _EVALUATION_BATCH)
+        now = saved = test()
+        final = log_loss(now, self.guess_loss)
+        running = np.ones(self.size, bool)
+        decisions = []
+        for index, epoch_end in self._spans(clock):
+            loss = population.train(task.train, index, controller.rate())
+            validation = validate() if epoch_end and task.validates else None
+            reading = Reading(len(index), epoch_end, loss, validation, population.sample)
+            verdict = controller.check(reading)
+            population.order(verdict.save, verdict.undo)
+            over = clock.epoch >= min(task.epochs, task.cut_off)
+            if task.one_epoch_fits and epoch_end and not over:
+                controller.begin_fit(None)
+                population.order(~verdict.undo, verdict.undo)
+
+            ends = running & (over | controller.divergence.hopeless | controller.patience.spent)
+            decides = record and verdict.action is not None
+            if decides or verdict.save.any() or ends.any():
+                now = test()
+            saved = np.where(verdict.save, now, saved)
+            if ends.any():
+                last = np.where(verdict.undo | bool(task.patience), saved, now)
+                final = np.where(ends, log_loss(last, self.guess_loss), final)
+                running &= ~ends
+            if decides:
+                chosen = running & (verdict.cause == POLICY)
+                losses = log_loss(np.array([now, saved]), self.guess_loss, cap=1e4)
+                hidden = np.column_stack([*losses, np.log(controller.rates.base / verdict.factor)])
+                decisions.append((verdict.signals, verdict.state, verdict.action, chosen, hidden))
+            if not running.any():
+                break
+        if not decisions:
+            none = np.zeros((0, self.size), int)
+            empty = np.zeros((0, self.size, len(SIGNALS)))
+            return Runs(final, empty, none, none, none > 0, empty[..., :3])
+        return Runs(final, *map(np.array, zip(*decisions, strict=True)))
+
+    @np.errstate(all="ignore")
+    def baselines(self, multiples: np.ndarray) -> tuple[float, float]:
+        """The scores of a constant rate, and of warm-up + cosine tuned on validation loss.
+
+        Tuning tries `multiples` of the rate that the model was compiled with.
+        """
+        task = self.task
+        peaks = np.array([task.start_multiple, *multiples]) * self.engine.start_rate
+        results = []
+        for group in self._groups(len(peaks)):
+            population = Population(self.engine, self.start, self.size)
+            clock = Clock(task.epochs, task.epoch_steps)
+            validate = population.evaluator(task.validation, _EVALUATION_BATCH)
+            test = population.evaluator(task.test, _EVALUATION_BATCH)
+            patience = PatienceCounter(per_run([complete({})], self.size), task.patience)
+            result, running = np.full((2, self.size), np.inf), np.ones(self.size, bool)
+            for index, epoch_end in self._spans(clock):
+                middle = clock.position + len(index) / 2
+                warm_up = clock.length if task.patience else clock.planned / 20
+                shape = min(middle / warm_up, (1 + math.cos(math.pi * middle / clock.planned)) / 2)
+                population.train(task.train, index, peaks[group] * np.where(group, shape, 1))
+                clock.advance(len(index), epoch_end)
+                if clock.finished or (task.patience and epoch_end):
+                    loss = validate()
+                    result = np.where(running & (loss < result[0]), [loss, test()], result)
+                    if task.patience:
+                        patience.count(loss)
+                    running &= ~patience.spent
+                    if not running.any() or clock.epoch >= task.cut_off:
+                        break
+            results.append(result)
+        validation, tested = np.hstack(results)[:, : len(peaks)]
+        scores = log_loss(tested, self.guess_loss)
+        return float(scores[0]), float(scores[1:][validation[1:].argmin()])
+
+    def _groups(self, count: int) -> np.ndarray:
+        """Indices in rows of `size`, the last row filled up with repeats."""
+        return np.resize(np.arange(count), (math.ceil(count / self.size), self.size))
+
+    def _spans(self, clock: Clock) -> Iterator[tuple[np.ndarray, bool]]:
+        """Row indices (steps, batches a step, rows) for each span. The caller moves the clock."""
+        rng = np.random.default_rng(self.task.seed)
+        group = batches_a_step(self.task.model)
+        while not clock.finished:
+            if time.monotonic() > self.deadline:
+                raise TimeoutError
+            if clock.offset == 0:  # A short last batch is filled up from the first.
+                rows = count_rows(self.task.train)
+                order = rng.permutation(rows) if self.task.shuffle else np.arange(rows)
+                batches = np.resize(order, (clock.length, group, self.task.batch_size))
+            end = clock.offset + clock.span()
+            yield batches[clock.offset : end], end == clock.length
+
+    def _pretrain(self, task: Task) -> list[np.ndarray]:
+        """Weights trained on `task` at the best of a range of speeds, with a new optimizer."""
+        speeds = np.geomspace(0.06, 2, self.size)
+        episode = Episode(self.engine, task, self.size, self.deadline)
+        episode.control(
+            Chooser([RulePolicy((), dict.fromkeys(OPENING_SPEEDS, s)) for s in speeds]),
+            record=False,
+        )
+        losses = episode.population.evaluator(task.validation, _EVALUATION_BATCH)()
+        best = np.nan_to_num(losses, nan=np.inf).argmin()
+        trained = [to_numpy(values)[best] for values in episode.population.state]
+        if not all(np.isfinite(values).all() for values in trained):
+            return self.start
+        kept, head = len(self.task.model.variables), self.engine.trainable
+        start = [*trained[:kept], *self.start[kept:]]
+        if self.task.new_head:
+            start[head - 2 : head] = self.start[head - 2 : head]
+        return start

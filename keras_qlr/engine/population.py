@@ -1,0 +1,173 @@
+"""A population of copies of one Keras model, each with its own rate and its own snapshot."""
+
+import math
+import warnings
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_qlr.engine.backends import COMPILING, State, backend_for
+from keras_qlr.model.optimizers import rate_variables, state_variables
+from keras_qlr.model.profile import profile_of
+from keras_qlr.model.variables import read_values, to_numpy, write_values
+from keras_qlr.observation.weights import WeightProbe
+from keras_qlr.tasks.task import Rows, count_rows, take_rows
+
+__all__ = ["Engine", "Population", "population_size", "working_engine"]
+
+_MEMORY_BUDGET = 2**30
+_CHUNK_BYTES = 2**22
+
+
+def population_size(model: keras.Model, batch_size: int, wanted: int) -> int:
+    """As many members, up to `wanted`, as fit in 1 GiB with their snapshots and activations."""
+    weights = sum(math.prod(v.shape) for v in model.weights)
+    activations = sum(
+        math.prod(size or 1 for size in output.shape[1:])
+        for layer in model.layers
+        for output in keras.tree.flatten(getattr(layer, "output", []))
+    )
+    # Weights and two slots, as state and snapshot, old and new; then gradients.
+    member_bytes = 4 * (14 * weights + 6 * batch_size * activations)
+    return int(np.clip(_MEMORY_BUDGET // max(member_bytes, 1), 1, wanted))
+
+
+class Engine:
+    """The compiled steps of a built model, for any population size. Running may overwrite the
+    model's variables; `initial` keeps the values that they had."""
+
+    def __init__(self, model: keras.Model, compiled: bool = True) -> None:
+        rates = rate_variables(model)
+        self.variables = state_variables(model)
+        self.initial = read_values(self.variables)
+        self.trainable = len(model.trainable_variables)
+        self.profile = profile_of(model)
+        self.probe = WeightProbe.of(model.trainable_variables)
+        places = [i for i, v in enumerate(self.variables) if any(v is rate for rate in rates)]
+        self.start_rate = max(float(self.initial[i]) for i in places)
+        self._ratios = {i: float(self.initial[i]) / (self.start_rate or 1) for i in places}
+        self._backend = backend_for(model, compiled)
+        self.train = self._backend.compile(self._train)
+        self.evaluate = self._backend.compile(self._evaluate)
+
+    def _train(
+        self, state: State, saved: State, save: Any, undo: Any, rates: Any, batches: Any, count: Any
+    ) -> tuple[State, State, Any, Any]:
+        saved = [_select(save, new, old) for new, old in zip(state, saved, strict=True)]
+        state = [_select(undo, old, new) for new, old in zip(state, saved, strict=True)]
+        for i, ratio in self._ratios.items():
+            state[i] = ops.cast(rates * ratio, self.variables[i].dtype)
+        state, loss = self._backend.loop(state, batches, count, training=True)
+        parts = [state[i][:, *where] for i, where in self.probe.slices.items()]
+        sample = ops.concatenate([ops.reshape(part, (part.shape[0], -1)) for part in parts], axis=1)
+        return state, saved, loss, sample
+
+    def _evaluate(self, state: State, batches: Any, count: Any) -> Any:
+        return self._backend.loop(state, batches, count, training=False)[1]
+
+    def restore_model(self) -> None:
+        write_values(self.variables, self.initial)
+
+    def redrawn(self, rng: np.random.Generator) -> list[np.ndarray]:
+        """New initial values: each kernel shuffled along its axes, which keeps its distribution."""
+        values = list(self.initial)
+        for i, kernel in enumerate(self.initial[: self.trainable]):
+            if kernel.ndim > 1 and kernel.any():
+                shuffled = kernel[np.ix_(*map(rng.permutation, kernel.shape))]
+                for j in (i, *range(self.trainable, len(values))):  # Some slots start as copies.
+                    if np.array_equal(self.initial[j], kernel):
+                        values[j] = shuffled
+        return values
+
+
+def working_engine(
+    model: keras.Model, rows: Rows, batch_size: int, size: int
+) -> tuple[Engine, int]:
+    """A compiled engine and its population size or, with a warning, plain runs two at a time."""
+    engine, reason = Engine(model), f"the {keras.backend.backend()} backend has no engine"
+    if keras.backend.backend() in COMPILING:
+        try:
+            batch = np.resize(np.arange(count_rows(rows)), (1, batch_size))
+            Population(engine, engine.initial, size).train(rows, batch, np.zeros(size))
+            return engine, size
+        except Exception as error:  # XLA fails in many ways; plain runs raise the real faults.
+            reason = f"the model does not compile ({type(error).__name__})"
+    warnings.warn(f"keras_qlr: using slower plain runs: {reason}.", RuntimeWarning, stacklevel=2)
+    engine.restore_model()
+    return Engine(model, compiled=False), 2
+
+
+def _select(mask: Any, chosen: Any, other: Any) -> Any:
+    return ops.where(ops.reshape(mask, (-1, *[1] * (len(other.shape) - 1))), chosen, other)
+
+
+class Population:
+    """`size` members that start from the same values, which are also their first snapshots."""
+
+    def __init__(self, engine: Engine, values: list[np.ndarray], size: int) -> None:
+        self.engine, self.size = engine, size
+        self.state = [ops.convert_to_tensor(np.stack([value] * size)) for value in values]
+        self._saved = self.state
+        self._save = self._undo = np.zeros(size, bool)
+        parts = [values[i][where].ravel() for i, where in engine.probe.slices.items()]
+        self.sample = np.tile(np.concatenate(parts), (size, 1))
+
+    def order(self, save: np.ndarray, undo: np.ndarray) -> None:
+        """Have members saved to, or undone to, their snapshots before they next train."""
+        self._save, self._undo = save, undo
+
+    def train(self, rows: Rows, index: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        """Train on the batches along `index`'s last axis, and return each member's mean loss."""
+        index = index.reshape(-1, index.shape[-1])
+        total = np.zeros(self.size)
+        for batches, count in _chunks(rows, index, 32):
+            orders = (self._save, self._undo, rates.astype("float32"))
+            self.state, self._saved, loss, sample = self.engine.train(
+                self.state, self._saved, *orders, batches, count
+            )
+            self._save = self._undo = np.zeros(self.size, bool)
+            total += to_numpy(loss) * (count / len(index))
+        self.sample = to_numpy(sample)
+        return total
+
+    def evaluator(self, rows: Rows, batch_size: int) -> "Evaluator":
+        return Evaluator(self, rows, batch_size)
+
+
+class Evaluator:
+    """The members' losses on fixed rows. A short last batch is filled up from the first rows."""
+
+    def __init__(self, population: Population, rows: Rows, batch_size: int) -> None:
+        self._population = population
+        size = count_rows(rows)
+        index = np.resize(np.arange(size), (math.ceil(size / batch_size), batch_size))
+        self._steps = len(index)
+        self._chunks = [
+            (keras.tree.map_structure(_to_tensor, batches), count)
+            for batches, count in _chunks(rows, index, 8)
+        ]
+
+    def __call__(self) -> np.ndarray:
+        population = self._population
+        total = np.zeros(population.size)
+        for batches, count in self._chunks:
+            total += to_numpy(population.engine.evaluate(population.state, batches, count)) * count
+        return total / self._steps
+
+
+def _to_tensor(part: np.ndarray | None) -> Any:
+    return None if part is None else ops.convert_to_tensor(part)
+
+
+def _chunks(rows: Rows, index: np.ndarray, most: int) -> Any:
+    """Yield batches padded to one shape, so that nothing compiles twice, with their true count."""
+    row_bytes = sum(part[:1].nbytes for part in keras.tree.flatten(rows) if part is not None)
+    steps = int(np.clip(_CHUNK_BYTES // (row_bytes * index.shape[1]), 1, most))
+    for start in range(0, len(index), steps):
+        chunk = index[start : start + steps]
+        yield (
+            take_rows(rows, np.resize(chunk, (steps, index.shape[1]))),
+            np.array(len(chunk), "int32"),
+        )

@@ -1,0 +1,72 @@
+"""The opening: measuring the first step, and setting the base rate by it."""
+
+import numpy as np
+
+from keras_qlr.guards.guard import Guard, Intervention
+from keras_qlr.observation.parts import setting, state
+from keras_qlr.observation.profile import OptimizerScale, Profile
+from keras_qlr.observation.view import NONE, View
+
+_MOST_CHECKS = 8
+_SEARCH_FACTOR = 30  # On a rate so low that the step was lost in rounding.
+
+
+class Opening(Guard, name="opening"):
+    """Scales the base so that the weights move at the opening speed.
+
+    One measurement is enough unless it is far off. Steps that went too far are undone, and so are
+    those that showed no movement, as they may have gone too far outside the sample.
+    """
+
+    reasons = {"calibration": "that moves the weights at the policy's opening speed"}
+
+    fresh = setting(0.8, 0, 1e30, "The opening speed of a new model; 0 starts from the user's rate")
+    pretrained = setting(0.05, 0, 1e30, "The same for a pretrained model")
+    new_head = setting(2, 0.01, 100, "The factor on that if its last layer is new")
+    batch_norm = setting(2, 0.01, 100, "The factor for a new model with BatchNormalization")
+    highest = setting(0.3, 0.01, 100, "The highest opening rate, in the optimizer's unit")
+    step_power = setting(0.75, 0.5, 1, "A move over n steps is taken to be n to this power of one")
+
+    speed = state(0)
+    anchor = state()
+    evenness = state(0)
+    checks_left = state(0)
+
+    def begin(self, rate: np.ndarray, profile: Profile, scale: OptimizerScale) -> None:
+        self.anchor = rate
+        if profile.pretrained:
+            speed, factor = self.pretrained, self.new_head if profile.new_head else 1
+        else:
+            speed, factor = self.fresh, self.batch_norm if profile.batch_norm else 1
+        self.speed = speed * (scale.pace * factor)
+        self.checks_left = _MOST_CHECKS * (self.speed > 0)
+
+    def check(self, view: View) -> Intervention | None:
+        steps, active = view.reading.steps, self.checks_left > 0
+        if not steps or not active.any():
+            return None
+        move = view.sample - view.samples.checked
+        speed = view.weights.reach(move, view.samples.checked) / steps**self.step_power
+        # A deep network's first gradients are tiny, and grow a hundredfold once it starts to learn.
+        # So under SGD a small step is no licence for a rate beyond what the loss's size suggests.
+        highest = self.highest * view.optimizer.unit(view.loss)
+        wanted = np.minimum(self.speed * view.envelope / speed, highest / view.base)
+        broken = active & (view.cause == "not_finite")
+        measured = active & (speed > 0) & np.isfinite(speed) & ~broken
+        still = active & (speed == 0) & (view.cause == NONE)
+        # On the last try, weights that never moved go back to the rate that they started with.
+        searching = np.where(self.checks_left > 1, _SEARCH_FACTOR, self.anchor / view.base)
+        factor = np.clip(wanted, 1e-9 if steps == 1 else 1e-3, 1e3)
+        factor = np.where(measured, factor, np.where(still, searching, 1e-3))
+        self.evenness = np.where(measured, view.weights.evenness(move), self.evenness)
+        self.anchor = np.where(measured, view.base * factor, self.anchor)
+        settled = measured & (wanted < 1e3) & (wanted > (1e-3 if steps == 1 else 0.1))
+        self.checks_left = np.where(active & ~settled, self.checks_left - 1, 0)
+        return Intervention(
+            where=measured | still | broken,
+            cause="calibration",
+            factor=factor,
+            undo=(measured & (wanted < view.envelope)) | still,
+            overrules=True,
+            new_window=True,
+        )

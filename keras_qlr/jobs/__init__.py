@@ -1,0 +1,1 @@
+"""Whole learning and search jobs, and their workers."""

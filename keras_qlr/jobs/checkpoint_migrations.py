@@ -1,0 +1,24 @@
+"""Bringing the `learn` checkpoints of earlier releases up to today's format."""
+
+from typing import Any
+
+__all__ = ["migrate"]
+
+# Version 1 stored its samples by position, in these orders.
+_SIGNALS_OF_VERSION_1 = (
+    "progress warm_up steps epochs planned_steps planned_epochs epoch_steps patience "
+    "loss_change loss_trend loss_left validated val_change val_trend val_excess val_gap "
+    "stale_epochs gain last_factor moved speed cosine outward distance idle sgd_rate evenness "
+    "momentum batch_norm stale_statistics cross_entropy pretrained new_head "
+)
+_ACTIONS_OF_VERSION_1 = "keep,x0.1,x0.3,x0.6,x1.7,x3,x10,undo and x0.1,undo and x0.5"
+
+
+def migrate(
+    header: dict[str, Any], arrays: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The policies inside are policy files, and migrate when they are read."""
+    if header["format_version"] == 1:
+        arrays["signal_names"] = _SIGNALS_OF_VERSION_1.split()
+        arrays["action_names"] = _ACTIONS_OF_VERSION_1.split(",")
+    return header, arrays

@@ -1,0 +1,219 @@
+"""A whole learning job: rounds, validation, checkpoints and the final test."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from rich.console import Console
+from rich.progress import track
+
+from keras_qlr.jobs import work
+from keras_qlr.jobs.checkpoint_migrations import migrate
+from keras_qlr.jobs.options import JobOptions
+from keras_qlr.jobs.workers import in_order
+from keras_qlr.learning.leaderboard import Leaderboard
+from keras_qlr.learning.learners import Learner, RuleLearner, TableLearner
+from keras_qlr.learning.pools import LOSS_ONLY_START, RULES_START, START
+from keras_qlr.learning.rule_search import prune
+from keras_qlr.learning.runs import Runs
+from keras_qlr.observation.signals import LOSS_SIGNALS, SIGNALS
+from keras_qlr.policy.files import load_policy, shipped_names
+from keras_qlr.policy.policies import Policy, RulePolicy
+from keras_qlr.storage.checkpoints import read_checkpoint, write_checkpoint
+from keras_qlr.storage.files import check_writable
+from keras_qlr.tasks.task import Split, TaskSource
+
+__all__ = ["LearningJob"]
+
+# Passes over a source's cycle of tasks. A generation of rules runs six populations on each.
+_TASKS = {"explore": 5, "score": 1, "validation": 1, "final": 4, "test": 2}
+_ROUND_STRIDE = 10**6  # Keeps the rounds' task numbers apart.
+
+
+@dataclass
+class LearningJob:
+    """Learns a policy on `source`'s tasks.
+
+    With `out`, each round leaves the best policy so far there and a checkpoint beside it, from
+    which the same job resumes. With `from_shipped`, learning starts from a shipped policy which,
+    with `only_if_better`, is the result unless the new one beats it on the test tasks.
+    """
+
+    source: TaskSource
+    options: JobOptions
+    from_shipped: bool = False
+    out: Path | None = None
+    executor: Executor | None = None
+    console: Console = field(
+        default_factory=lambda: Console(highlight=False, markup=False, soft_wrap=True)
+    )
+    only_if_better: bool = True
+    command: str | None = None
+
+    def run(self) -> Policy:
+        options = self.options
+        start = self._starting_policy()
+        learner: Learner
+        if isinstance(start, RulePolicy) and options.method == "ce":
+            learner = RuleLearner(start)
+        else:
+            signals = LOSS_SIGNALS if options.loss_only else tuple(SIGNALS)
+            learner = TableLearner(start, signals, options.trace_decay)
+        leaderboard = Leaderboard(start)
+        self._curve: list[dict[str, float]] = []
+        self._began = time.monotonic()
+        self._resume(learner, leaderboard)
+
+        while len(self._curve) < (options.rounds or math.inf):
+            self._deadline = self._time_at(0.7)
+            if self._curve and time.monotonic() > self._time_at(0.6):
+                break
+            proposals = learner.round(self, np.random.default_rng([options.seed, len(self._curve)]))
+            leaderboard.enter(proposals)
+            self._deadline = self._time_at(0.8)
+            leaderboard.record(self._scores("validation", leaderboard.policies))
+            newest, best = leaderboard.ratio(proposals[-1]), leaderboard.ratio(leaderboard.best)
+            self._curve.append({"newest": round(newest, 4), "best": round(best, 4)})
+            self.console.print(
+                f"round {len(self._curve)}: validation loss ratio to the starting policy "
+                f"{newest:.3f}, best so far {best:.3f} ({time.monotonic() - self._began:.0f} s)"
+            )
+            self._checkpoint(learner, leaderboard)
+
+        if len(leaderboard.policies) > 2:
+            self._deadline = self._time_at(0.83)
+            leaderboard.record(self._scores("final", leaderboard.policies))
+        policy = leaderboard.best
+        if isinstance(policy, RulePolicy):
+            self._deadline = self._time_at(0.88)
+            policy = prune(policy, lambda rivals: self._scores("final", rivals).mean(axis=0))
+        policy = self._test(policy, start)
+        if self.out:
+            policy.save(self.out)
+            self._checkpoint_path.unlink()
+        return policy
+
+    def explore(self, policy: Policy) -> list[Runs]:
+        return self._map(partial(work.explore, policy=policy), "learn", "explore")
+
+    def score(self, policies: Sequence[Policy]) -> np.ndarray:
+        scores = self._map(partial(work.score, policies=policies), "learn", "score")
+        return np.mean(scores, axis=0)
+
+    def _scores(self, purpose: str, policies: Sequence[Policy]) -> np.ndarray:
+        return np.array(self._map(partial(work.score, policies=policies), "validation", purpose))
+
+    def _map(self, function: Callable[[work.Unit], Any], split: Split, purpose: str) -> list[Any]:
+        # The final steps reuse the last round's networks, which are compiled already.
+        finished = purpose in ("final", "test")
+        source = self.source.for_round(len(self._curve) - finished)
+        # Late rounds look for smaller gains, which takes more tasks.
+        growth = np.clip(len(self._curve) / 4, 1, 4) if purpose in ("explore", "final") else 1
+        count = round(_TASKS[purpose] * growth) * max(source.cycle, 8)
+        first = len(self._curve) * _ROUND_STRIDE * source.cycle
+        units = (work.Unit(source, split, self.options.seed, first + i) for i in range(count))
+        results: Iterable[Any] = in_order(self.executor, function, units, self._deadline)
+        if self.console.is_terminal:
+            results = track(results, f"{split} tasks", count, console=self.console, transient=True)
+        return list(results)
+
+    def _time_at(self, share: float) -> float:
+        return self._began + share * 60 * (self.options.minutes or math.inf)
+
+    def _starting_policy(self) -> Policy:
+        options = self.options
+        if options.method == "ce":
+            return load_policy("rules") if self.from_shipped else RULES_START
+        if not self.from_shipped:
+            return LOSS_ONLY_START if options.loss_only else START
+        return load_policy("loss-only" if options.loss_only else "default")
+
+    def _test(self, policy: Policy, start: Policy) -> Policy:
+        """Score the result on tasks that neither learning nor choosing saw, and report."""
+        rivals = {
+            "learned policy": policy,
+            "shipped policy" if self.from_shipped else "starting rules": start,
+        }
+        if "default" in shipped_names() and load_policy("default") != start:
+            rivals["shipped default"] = load_policy("default")
+        self._deadline = self._time_at(1)
+        function = partial(work.score_with_baselines, policies=list(rivals.values()))
+        scores = np.array(self._map(function, "test", "test"))
+        ratios = dict(zip([*rivals, "constant rate"], np.exp(scores.mean(axis=0)), strict=True))
+        self.console.print(f"Loss ratio to tuned warm-up + cosine on {len(scores)} held-out tasks:")
+        for name, ratio in ratios.items():
+            self.console.print(f"  {name:16} {ratio:.3f}")
+        ratios.pop("shipped default", None)  # The file must not depend on what was installed.
+        details: dict[str, Any] = {
+            "test_tasks": len(scores),
+            "test_loss_ratios": {name: round(float(ratio), 4) for name, ratio in ratios.items()},
+        }
+        gains = scores[:, 1] - scores[:, 0]
+        unclear = gains.mean() <= gains.std(ddof=1) / math.sqrt(len(gains))
+        if self.from_shipped and self.only_if_better and unclear:
+            policy = start
+            details["note"] = (
+                "Learning gave no clear gain, so this is the shipped policy unchanged."
+            )
+            self.console.print(details["note"])
+        elif gains.mean() < -0.05:
+            self.console.print("The result is worse than where learning began: give it more time.")
+        return self._with_provenance(policy, details)
+
+    def _with_provenance(self, policy: Any, details: dict[str, Any]) -> Policy:
+        provenance = {
+            "command": self.command,
+            **self._identity(),
+            "rounds": len(self._curve),
+            "seconds": round(time.monotonic() - self._began),
+            "keras": f"{keras.__version__} on {keras.backend.backend()}",
+            "validation_curve": self._curve,
+            **details,
+        }
+        return replace(policy, provenance=provenance)
+
+    def _identity(self) -> dict[str, Any]:
+        """What must match for a checkpoint to belong to this job."""
+        options = {k: v for k, v in vars(self.options).items() if k not in ("rounds", "minutes")}
+        return {"tasks": str(self.source), **options}
+
+    @property
+    def _checkpoint_path(self) -> Path:
+        return Path(f"{self.out}.checkpoint")
+
+    def _checkpoint(self, learner: Learner, leaderboard: Leaderboard) -> None:
+        if not self.out:
+            return
+        seconds = time.monotonic() - self._began
+        header = {"job": self._identity(), "curve": self._curve, "seconds": seconds}
+        behind = self.from_shipped and leaderboard.ratio(leaderboard.best) >= 1
+        best = leaderboard.policies[0] if behind else leaderboard.best
+        self._with_provenance(best, {"note": "The best so far of an unfinished job."}).save(
+            self.out
+        )
+        write_checkpoint(self._checkpoint_path, header, learner.state() | leaderboard.state())
+
+    def _resume(self, learner: Learner, leaderboard: Leaderboard) -> None:
+        if not self.out:
+            return
+        check_writable(self.out)
+        if not self._checkpoint_path.exists():
+            return
+        header, arrays = migrate(*read_checkpoint(self._checkpoint_path))
+        if header.get("job") != self._identity():
+            raise ValueError(
+                f"{self._checkpoint_path} is from an unfinished job with other data or settings; "
+                "repeat that job, delete the file, or write to another path"
+            )
+        learner.restore(arrays)
+        leaderboard.restore(arrays)
+        self._curve = header["curve"]
+        self._began -= header["seconds"]
+        self.console.print(f"Resuming after round {len(self._curve)}.")

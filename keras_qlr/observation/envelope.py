@@ -1,0 +1,62 @@
+"""The schedule under which the policy works: rate = base x envelope."""
+
+import numpy as np
+
+from keras_qlr.observation.clock import Clock
+from keras_qlr.observation.parts import Part, setting, state
+from keras_qlr.observation.patience import Patience, PatienceCounter
+
+__all__ = ["Envelope"]
+
+
+class Envelope(Part, name="envelope"):
+    """A linear warm-up, times a linear decay, times a cooling that answers early stopping."""
+
+    warm_up_share = setting(0.25, 0.01, 0.9, "The share of the run that warms up")
+    warm_up_epochs = setting(10, 1, 100, "The most epochs of warm-up")
+    warm_up_steps = setting(2000, 10, 1e5, "The most steps of warm-up")
+    short_epoch = setting(32, 1, 1000, "The steps that a shorter epoch counts as, in the warm-up")
+    last_share = setting(1e-3, 1e-6, 1, "The least that the decay leaves of the rate")
+    endless_decay = setting(
+        0.5, 0, 2, "With no known end, the rate falls as 1 / epoch to this power"
+    )
+    cooling_after = setting(0.3, 0, 1, "The share of the patience that is spent before cooling")
+    cooling_depth = setting(
+        0.05, 1e-3, 1, "Cooling for a whole patience would leave this of the rate"
+    )
+    cooling_kept = setting(0.6, 0, 1, "On progress, the cooling factor is raised to this power")
+
+    cooling = state(1)
+
+    def warm_up(self, clock: Clock, patience: Patience | None) -> np.ndarray:
+        """The steps over which the envelope rises. It ends before early stopping can strike."""
+        if clock.open_ended:
+            return self.short_epoch
+        epoch = np.maximum(clock.length, self.short_epoch)
+        longest = np.minimum(self.warm_up_epochs * epoch, self.warm_up_steps)
+        if patience:
+            longest = np.minimum(
+                longest, np.maximum(patience.epochs * clock.length, self.short_epoch)
+            )
+        whole_run = max(clock.planned - clock.position + clock.steps, 1)
+        return np.minimum(whole_run * self.warm_up_share, longest)
+
+    def ahead(self, clock: Clock, patience: Patience | None) -> np.ndarray:
+        """The envelope in the middle of the next span."""
+        middle = clock.span() / 2
+        rising = np.minimum((clock.steps + middle) / self.warm_up(clock, patience), 1.0)
+        if clock.open_ended:
+            return rising / (1 + clock.epoch) ** self.endless_decay * self.cooling
+        falling = np.maximum(1 - (clock.position + middle) / clock.planned, self.last_share)
+        return rising * falling * self.cooling
+
+    def cool(self, gained: np.ndarray, counter: PatienceCounter) -> None:
+        """Lower the rate as patience runs out. The run would otherwise stop at full heat."""
+        assert counter.patience
+        epochs = counter.patience.epochs
+        cools = (counter.waited > self.cooling_after * epochs) & (counter.waited <= epochs)
+        colder = self.cooling * self.cooling_depth ** (cools / epochs)
+        self.cooling = np.where(gained, self.cooling**self.cooling_kept, colder)
+
+    def begin_fit(self) -> None:
+        self.cooling = np.ones_like(self.cooling)

@@ -1,0 +1,57 @@
+"""What is known of a model and its optimizer before the first step."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_qlr.observation.parts import Part, Values, setting
+
+__all__ = ["OPTIMIZERS", "OptimizerScale", "Profile"]
+
+OPTIMIZERS = ("Adam", "Adamax", "Adagrad", "Adadelta", "Lamb", "Lion", "Muon", "RMSprop", "SGD")
+_PACE = "The factor on the opening speed under {}"
+_UNIT = "The scale of stable rates under {}, at a loss of 1 or more"
+
+
+class Profile(NamedTuple):
+    optimizer: str = "Adam"  # One of OPTIMIZERS. Those that are not listed count as Adam.
+    momentum: float = 0.0
+    pretrained: bool = False
+    new_head: bool = False  # Whether a pretrained model's last layer is untrained.
+    cross_entropy: bool = False  # Such a loss punishes overfitting much harder than others.
+    batch_norm: float = 0.0  # The momentum of BatchNormalization's statistics; 0 without any.
+
+
+class OptimizerScale(Part, name="optimizer"):
+    """How the optimizers differ.
+
+    The opening measures the first step. Under gradient noise Adam's later steps shrink to a
+    quarter of it, Lion's stay as large and Adamax's shrink further: the *pace* makes up for that.
+    Where steps follow the size of the gradient, stable rates also have a known scale, the *unit*.
+    """
+
+    adam_pace = setting(1, 0.01, 100, _PACE.format("Adam, and optimizers not named here"))
+    adamax_pace = setting(3, 0.01, 100, _PACE.format("Adamax"))
+    adagrad_pace = setting(2, 0.01, 100, _PACE.format("Adagrad"))
+    adadelta_pace = setting(1, 0.01, 100, _PACE.format("Adadelta"))
+    lamb_pace = setting(0.2, 0.01, 100, _PACE.format("Lamb"))
+    lion_pace = setting(0.2, 0.01, 100, _PACE.format("Lion"))
+    muon_pace = setting(0.3, 0.01, 100, _PACE.format("Muon"))
+    rmsprop_pace = setting(2, 0.01, 100, _PACE.format("RMSprop"))
+    sgd_pace = setting(1, 0.01, 100, _PACE.format("SGD"))
+    momentum_power = setting(0.6, 0, 1, "SGD's and RMSprop's pace has (1 - momentum) to this power")
+    sgd_unit = setting(1, 0.01, 1e4, _UNIT.format("SGD") + ", times (1 - momentum)")
+    adagrad_unit = setting(10, 0.01, 1e4, _UNIT.format("Adagrad"))
+    adadelta_unit = setting(100, 0.01, 1e4, _UNIT.format("Adadelta"))
+
+    def __init__(self, values: Values, profile: Profile) -> None:
+        super().__init__(values)
+        kind = profile.optimizer.lower()
+        # Their momentum adds steps up, where Adam's averages them.
+        share = max(1 - profile.momentum, 0.01) if kind in ("sgd", "rmsprop") else 1.0
+        self.pace = getattr(self, f"{kind}_pace") * share**self.momentum_power
+        self._unit = getattr(self, f"{kind}_unit", np.inf) * share
+
+    def unit(self, loss: np.ndarray) -> np.ndarray:
+        """The unit / min(|loss|, 1), as a small loss has small gradients. Infinite without one."""
+        return self._unit / np.clip(np.nan_to_num(np.abs(loss), nan=1), 1e-30, 1)

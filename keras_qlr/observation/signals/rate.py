@@ -1,0 +1,20 @@
+"""What has been done to the rate."""
+
+import numpy as np
+
+from keras_qlr.observation.signals.signal import signal
+from keras_qlr.observation.view import View
+
+
+@signal(
+    "the base rate over its start",
+    "number",
+    (0.01, 0.03, 0.08, 0.2, 0.45, 0.8, 1.3, 2.2, 4, 8, 20, 50),
+)
+def gain(view: View) -> np.ndarray:
+    return view.base / view.opening.anchor
+
+
+@signal("the last factor", "number", (0.2, 0.8, 1.2, 5))
+def last_factor(view: View) -> np.ndarray:
+    return view.last_factor

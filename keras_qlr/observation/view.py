@@ -1,0 +1,92 @@
+"""All that guards and signals can see at a check."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from keras_qlr.observation.clock import Clock
+from keras_qlr.observation.losses import STEADY_STEPS, Losses, loss_zero, relative_change
+from keras_qlr.observation.patience import PatienceCounter
+from keras_qlr.observation.profile import OptimizerScale, Profile
+from keras_qlr.observation.reading import Reading
+from keras_qlr.observation.samples import Samples
+from keras_qlr.observation.weights import WeightProbe
+
+__all__ = ["NONE", "View"]
+
+NONE = "none"  # The cause of a run for which no guard has fired.
+
+
+class OpeningResults(Protocol):
+    speed: np.ndarray  # That the opening aims for; 0 for a policy that has none.
+    anchor: np.ndarray  # The base rate that it settled on.
+    evenness: np.ndarray
+    checks_left: np.ndarray
+
+
+@dataclass
+class View:
+    """Only the controller writes to this, or to anything in it. Arrays are over the runs.
+
+    Attributes:
+        loss, val, sample: The reading's, with NaN or the last sample for what it lacks.
+        base, envelope: Those of the span that has just been trained.
+        last_factor: What the last decision did to the base.
+        epoch: The one that the span was in. The clock has moved on.
+        first_steps: Whether the span began within the run's first steps.
+        closes: Whether the span closes a window.
+        validates_loss: Whether validation readings are comparable with the training loss.
+        cause, undo: What the guards before this one have decided.
+    """
+
+    reading: Reading
+    loss: np.ndarray
+    val: np.ndarray
+    sample: np.ndarray
+    base: np.ndarray
+    envelope: np.ndarray
+    last_factor: np.ndarray
+    warm_up: np.ndarray
+    epoch: int
+    first_steps: bool
+    closes: bool
+    validates_loss: bool
+    cause: np.ndarray
+    undo: np.ndarray
+    clock: Clock
+    profile: Profile
+    optimizer: OptimizerScale
+    opening: OpeningResults
+    losses: Losses
+    samples: Samples
+    patience: PatienceCounter
+    probe: WeightProbe | None
+
+    @cached_property
+    def rise(self) -> np.ndarray:
+        """The span's loss against the recent level; 0 for a span too short to tell."""
+        losses = self.losses
+        zero = loss_zero(losses.lowest, np.fmax(losses.highest, self.loss))
+        zero -= 0.005 * (losses.highest - zero)  # A solved task's loss jumps about harmlessly.
+        return relative_change(self.loss, losses.level, zero) * (self.reading.steps >= STEADY_STEPS)
+
+    @cached_property
+    def move(self) -> np.ndarray:
+        """The sampled weights' move over the open window."""
+        return self.sample - self.samples.decided
+
+    @cached_property
+    def val_zero(self) -> np.ndarray:
+        """The level from which validation readings are measured."""
+        losses = self.losses
+        if self.validates_loss:
+            return loss_zero(np.fmin(losses.lowest, losses.best_val), losses.highest)
+        return np.minimum(2 * losses.best_val, 0)
+
+    @property
+    def weights(self) -> WeightProbe:
+        """The probe, for code that only runs where there is one."""
+        assert self.probe
+        return self.probe

@@ -1,0 +1,1 @@
+"""Tables and rules, and their files. No Keras."""

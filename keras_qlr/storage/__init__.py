@@ -1,0 +1,1 @@
+"""Writing files safely, and checkpoints. No Keras."""

@@ -1,0 +1,61 @@
+"""The controller gives the recorded verdicts for the recorded readings of real runs."""
+
+import json
+
+import numpy as np
+import pytest
+
+from keras_qlr.control.controller import Controller
+from keras_qlr.control.plan import RunPlan
+from keras_qlr.observation.patience import Patience
+from keras_qlr.observation.profile import Profile
+from keras_qlr.observation.reading import Reading
+from keras_qlr.observation.signals import SIGNALS
+from keras_qlr.observation.weights import WeightProbe
+from keras_qlr.policy.actions import ACTIONS
+from keras_qlr.policy.chooser import Chooser
+from keras_qlr.policy.files import from_json
+
+from .test_released_files import released
+
+RUNS = json.loads(released("runs.json"))
+
+
+def one(value):
+    return None if value is None else np.array([value])
+
+
+def begin(policy, fit, earlier):
+    patience = fit["patience"] and Patience(*fit["patience"])
+    plan = RunPlan(range(*fit["epochs"]), fit["epoch_steps"], patience, tuple(fit["bounds"]))
+    probe = WeightProbe([(name, tuple(shape)) for name, shape in fit["variables"]])
+    profile = Profile(**fit["profile"])
+    run = Controller(
+        Chooser([policy]), plan, one(fit["rate"]), profile, probe, lambda: one(fit["sample"])
+    )
+    if fit["continues"]:
+        run.resume(*earlier.export())
+        run.begin_fit(None)
+    return run
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_recorded_run_replays(name):
+    policy, run = from_json(released(f"{RUNS[name]['policy']}.json")), None
+    for event in RUNS[name]["events"]:
+        if event["event"] == "fit":
+            run = begin(policy, event, run)
+            continue
+        measured = (one(event[key]) for key in ("loss", "validation", "sample"))
+        verdict = run.check(Reading(event["steps"], event["epoch_end"], *measured))
+        expected = dict(event["verdict"])
+        found = {key: getattr(verdict, key)[0] for key in ("save", "undo", "cause", "factor")}
+        found |= {"rate": run.rate()[0], "state": None, "action": None}
+        if signals := expected.pop("signals"):
+            found |= {"state": verdict.state[0], "action": ACTIONS[verdict.action[0]]}
+            found |= {
+                k: v for k, v in zip(SIGNALS, verdict.signals[0], strict=True) if k in signals
+            }
+        for key in ("cause", "action", "state", "save", "undo"):
+            assert found.pop(key) == expected.pop(key)
+        assert found == pytest.approx(expected | (signals or {}), rel=1e-12, abs=1e-15)
