@@ -4,6 +4,8 @@ import keras
 import numpy as np
 import pytest
 
+from keras_qlr.model.variables import read_values, write_values
+
 BACKEND = keras.backend.backend()
 only_tensorflow = pytest.mark.skipif(BACKEND != "tensorflow", reason="written with TensorFlow")
 
@@ -39,6 +41,11 @@ def error(model):
     return float(np.mean((prediction - VAL[1]) ** 2))
 
 
+def final_score(history):
+    """The validation loss of the epoch that a run ends on, if it is the last or the best."""
+    return min(history["val_loss"]) if history["undone"][-1] else history["val_loss"][-1]
+
+
 def rate(model):
     return float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))
 
@@ -50,13 +57,40 @@ def same(first, second):
 class Sabotage(keras.callbacks.Callback):
     """Multiplies the weights by `factor` just before one batch."""
 
-    def __init__(self, epoch, batch, factor=np.nan):
+    def __init__(self, epoch, batch, factor=np.nan, only_trainable=False):
         super().__init__()
-        self.when, self.factor = (epoch, batch), factor
+        self.when, self.factor, self.only_trainable = (epoch, batch), factor, only_trainable
 
     def on_epoch_begin(self, epoch, logs=None):
         self.epoch = epoch
 
     def on_train_batch_begin(self, batch, logs=None):
         if (self.epoch, batch) == self.when:
-            self.model.set_weights([w * self.factor for w in self.model.get_weights()])
+            weights = self.model.trainable_weights if self.only_trainable else self.model.weights
+            write_values(weights, [value * self.factor for value in read_values(weights)])
+
+
+class Charge(keras.layers.Layer):
+    """Adds its weight, which only the user sets, to the loss."""
+
+    def __init__(self, shape):
+        super().__init__()
+        self.weight = self.add_weight(shape=shape, initializer="zeros", trainable=False)
+
+    def call(self, x):
+        self.add_loss(keras.ops.mean(self.weight))
+        return x
+
+
+class Spy(keras.callbacks.Callback):
+    """Notes the weights after each epoch, and the validation loss before any callback has it."""
+
+    def __init__(self):
+        super().__init__()
+        self.weights, self.val_losses = [], []
+
+    def on_test_end(self, logs=None):
+        self.val_losses.append(logs["loss"])
+
+    def on_epoch_end(self, epoch, logs=None):
+        self.weights.append(self.model.get_weights())

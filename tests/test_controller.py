@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,9 +11,9 @@ from keras_qlr.guards.guard import Guard, Intervention
 from keras_qlr.observation.clock import Clock
 from keras_qlr.observation.envelope import Envelope
 from keras_qlr.observation.parts import per_run
-from keras_qlr.observation.patience import Patience
+from keras_qlr.observation.patience import Patience, PatienceCounter
 from keras_qlr.observation.profile import Profile
-from keras_qlr.observation.reading import Reading
+from keras_qlr.observation.reading import Reading, Validation
 from keras_qlr.observation.signals import SIGNALS
 from keras_qlr.observation.weights import WeightProbe, looks_trained
 from keras_qlr.policy.chooser import Chooser
@@ -33,19 +34,22 @@ def controller(policy=KEEP, epochs=20, steps=10, runs=1, profile=NEW, **plan):
     )
 
 
-def check(run, loss, validation=None, sample=None):
-    span = run.clock.span()
+def check(run, loss, validation=None, sample=None, **about):
+    span, val = run.clock.span(), np.atleast_1d(validation)
     ends = run.clock.offset + span == run.clock.length
-    validation = np.atleast_1d(validation) if ends and validation is not None else None
-    return run.check(Reading(span, ends, np.atleast_1d(loss), validation, sample))
+    if not ends or validation is None:
+        return run.check(Reading(span, ends, np.atleast_1d(loss), sample=sample))
+    return run.check(
+        Reading(span, ends, np.atleast_1d(loss), Validation(val, val, **about), sample, val)
+    )
 
 
-def run_epochs(run, losses, validations=None):
+def run_epochs(run, losses, validations=None, **about):
     """Feed one loss and one validation value for each epoch. Returns the last verdict."""
     for i, loss in enumerate(losses):
         epoch = run.clock.epoch
         while run.clock.epoch == epoch:
-            verdict = check(run, loss, validations and validations[i])
+            verdict = check(run, loss, validations and validations[i], **about)
     return verdict
 
 
@@ -113,14 +117,32 @@ def test_a_raise_that_doubles_the_loss_is_taken_back_and_not_repeated():
     run = controller(RulePolicy([Rule({"epochs": (3, None)}, "x10")], NO_OPENING), steps=20)
     run_epochs(run, [1, 0.5, 0.2])
     assert run.rates.base[0] == pytest.approx(0.1)
-    verdict = run_epochs(run, [0.6])
-    assert (verdict.cause[0], verdict.undo[0]) == ("raised_too_far", True)
-    run_epochs(run, [0.2])
+    verdict = check(run, 0.6)
+    assert (verdict.cause[0], verdict.factor[0]) == ("raised_too_far", pytest.approx(0.1**0.5))
+    assert [check(run, loss).undo[0] for loss in (0.2, 0.6)] == [False, True]
+    run_epochs(run, [0.2] * 2)
     assert run.rates.base[0] < 0.1
 
 
-def test_a_jump_in_the_loss_is_left_to_the_policy_if_it_has_not_raised_the_rate():
-    assert not run_epochs(controller(steps=20), [1, 0.5, 0.2, 0.6]).undo[0]
+@pytest.mark.parametrize(
+    ("losses", "cause", "base"),
+    [
+        ([0.2, 5], "loss_soared", 0.003),
+        ([5], "loss_shifted", 0.01),
+        ([0.2, 0.2], "loss_shifted", 0.01),
+    ],
+    ids=["harm", "other data", "outlier"],
+)
+def test_a_high_loss_is_undone_only_if_the_snapshot_does_better(losses, cause, base):
+    run = controller(steps=20)
+    run_epochs(run, [1, 0.5, 0.2])
+    verdict = check(run, 5)
+    assert (verdict.cause[0], verdict.undo[0], verdict.save[0]) == ("comparing", False, False)
+    assert run.setback.on_snapshot[0] and run.clock.span() == 3 and run.rate()[0] < 1e-7
+    verdict = [check(run, loss) for loss in losses][-1]
+    assert (verdict.cause[0], verdict.undo[0]) == (cause, cause == "loss_soared")
+    assert run.rates.base[0] == pytest.approx(base)
+    assert (check(run, 5).cause[0] == "comparing") == (cause == "loss_soared")
 
 
 def test_a_jump_of_the_weights_is_undone_even_if_the_loss_falls():
@@ -131,18 +153,38 @@ def test_a_jump_of_the_weights_is_undone_even_if_the_loss_falls():
     assert (verdict.cause[0], verdict.undo[0], verdict.factor[0]) == ("lurched", True, 0.1)
 
 
-@given(st.lists(st.floats(0.5, 1), min_size=30, max_size=30), st.integers(1, 8), st.floats(0, 0.1))
-def test_patience_runs_out_when_early_stopping_would_stop(values, epochs, min_delta):
-    run = controller(epochs=1000, patience=Patience(epochs, min_delta))
-    best, waited = np.inf, 0
-    for value in values:
-        verdict = run_epochs(run, [1], [value])
-        best, waited = (value, 0) if value < best - min_delta else (best, waited + 1)
-        assert run.patience.spent[0] == (waited == epochs)
-        if waited == epochs:
-            assert verdict.save[0] != verdict.undo[0]  # It ends on its best weights.
-            assert run.envelope.cooling[0] < 0.2
+@given(
+    st.lists(st.floats(0.5, 1) | st.just(np.nan), min_size=30, max_size=30),
+    st.integers(1, 8),
+    st.floats(0, 0.1),
+    st.integers(0, 12),
+    st.none() | st.floats(0.5, 1),
+)
+def test_patience_runs_out_when_early_stopping_stops(values, epochs, min_delta, start, baseline):
+    values, min_delta = np.round(np.array([1, *values]) * 64) / 64, round(min_delta * 64) / 64
+    baseline = baseline and round(baseline * 64) / 64  # Keras compares them in 32 bits.
+    stopper = keras.callbacks.EarlyStopping(
+        "val_loss", min_delta, epochs, 0, "min", baseline, False, start
+    )
+    stopper.set_model(keras.Sequential())
+    stopper.best = np.inf
+    counter = PatienceCounter(
+        per_run([KEEP.settings], 1),
+        Patience(epochs, min_delta, "val_loss", start, baseline or np.inf),
+    )
+    for epoch, value in enumerate(values):
+        stopper.on_epoch_end(epoch, {"val_loss": value})
+        counter.count(np.array([value]), epoch)
+        assert counter.spent[0] == bool(stopper.stopped_epoch)
+        if stopper.stopped_epoch:
             break
+
+
+def test_the_rate_cools_as_patience_runs_out():
+    run = controller(epochs=1000, patience=Patience(5))
+    run_epochs(run, [1] * 6, [1] * 6)
+    assert run.patience.spent[0]
+    assert run.envelope.cooling[0] == pytest.approx(0.05**0.8)
 
 
 def test_weights_that_never_move_leave_the_rate_where_it_started():
@@ -155,29 +197,55 @@ def test_only_the_diverged_runs_are_undone():
     run = controller(runs=3)
     run_epochs(run, [np.ones(3)] * 3)
     verdict = check(run, np.array([0.9, np.nan, 5.0]))
-    assert verdict.undo.tolist() == [False, True, True]
-    assert run.rates.base == pytest.approx([0.01, 0.003, 0.003])
-
-
-def test_a_loss_that_stays_high_at_any_rate_is_accepted():
-    run = controller()
-    verdict = run_epochs(run, [1, 1, 1, 9, 9, 9, 9])
-    assert (verdict.cause[0], verdict.undo[0]) == ("loss_shifted", False)
-    assert run.rates.base[0] == pytest.approx(0.003)
-    assert not run_epochs(run, [9, 8]).undo[0]
+    assert verdict.cause.tolist() == ["policy", "not_finite", "comparing"]
+    assert verdict.undo.tolist() == [False, True, False]
+    assert run.rates.base == pytest.approx([0.01, 0.003, 0.01])
 
 
 def test_scattered_failures_are_survived_and_constant_ones_are_not():
     run = controller(epochs=40)
     run_epochs(run, [1, 1, np.nan] * 8)
-    assert not run.divergence.hopeless[0]
+    assert not run.not_finite.hopeless[0]
     run_epochs(run, [np.nan] * 5)
-    assert run.divergence.hopeless[0]
+    assert run.not_finite.hopeless[0]
 
 
-@pytest.mark.parametrize(("last", "undone"), [(0.45, False), (0.55, True)])
-def test_a_run_ends_on_its_best_validated_weights(last, undone):
-    assert run_epochs(controller(epochs=3), [1, 0.8, 0.6], [0.9, 0.5, last]).undo[0] == undone
+FALLING, OVERFITTING = [1, 0.6, 0.4, 0.2], [0.9, 0.6, 0.7, 0.8]
+
+
+@pytest.mark.parametrize(
+    ("losses", "validations", "about", "undone"),
+    [
+        (FALLING, OVERFITTING, {}, True),
+        (FALLING, [0.9, 0.6, 0.6, 0.605], {}, False),
+        (FALLING, OVERFITTING, {"rows": 10}, False),
+        (FALLING, [0.9, 0.6, 0.6, 0.66], {"rows": 100}, False),
+        (FALLING, OVERFITTING, {"other_metric_gained": True}, False),
+        (FALLING, OVERFITTING, {"comparable": False}, False),
+        ([1, 0.6, 0.7, 0.8], OVERFITTING, {}, False),
+        (FALLING, [3, 4, 5, 6], {}, False),
+        (FALLING, [0.1, 0.1, 0.15, 0.2], {}, False),
+    ],
+    ids=["overfit", "level", "tiny", "noisy", "metric", "set", "ramp", "unlike", "lucky"],
+)
+def test_a_run_ends_earlier_only_on_a_plainly_better_model(losses, validations, about, undone):
+    def ends_earlier(restore):
+        run = controller(epochs=4, restore=restore)
+        return run_epochs(run, losses, validations, **about).undo[0]
+
+    assert [ends_earlier(restore) for restore in ("auto", True, False)] == [undone, True, False]
+
+
+@pytest.mark.parametrize(("momentum", "undone"), [(0.5, True), (0.99, False)])
+def test_a_score_does_not_count_while_batch_statistics_are_stale(momentum, undone):
+    run = controller(epochs=4, profile=Profile(batch_norm=momentum))
+    assert run_epochs(run, FALLING, OVERFITTING).undo[0] == undone
+
+
+def test_the_policy_undoes_nothing_without_evidence():
+    run = controller(RulePolicy([Rule({"epochs": (4, 4.1)}, "undo and x0.5")], NO_OPENING))
+    verdict = run_epochs(run, [1, 0.6, 0.7, 0.8], OVERFITTING)
+    assert (verdict.undo[0], verdict.factor[0]) == (False, 0.5)
 
 
 def test_rules_fire_in_priority_order_on_the_signals_as_documented():
@@ -185,7 +253,7 @@ def test_rules_fire_in_priority_order_on_the_signals_as_documented():
         [Rule({"val_excess": (0.05, None)}, "undo and x0.1"), Rule({"epochs": (4, None)}, "x3")],
         NO_OPENING,
     )
-    run = controller(policy)
+    run = controller(policy, steps=12)
     verdict = run_epochs(run, [1, 0.8, 0.5, 0.4], [1, 0.9, 0.5, 0.55])
     signals = dict(zip(SIGNALS, verdict.signals[0], strict=True))
     assert [signals[n] for n in ("loss_change", "val_excess", "progress")] == pytest.approx(
@@ -203,7 +271,7 @@ def test_signals_do_not_depend_on_the_unit_of_the_loss(losses, unit):
 
 
 def test_each_run_of_a_population_follows_its_own_settings():
-    policies = [RulePolicy((), NO_OPENING | {"divergence.first_cut": cut}) for cut in (0.5, 0.2)]
+    policies = [RulePolicy((), NO_OPENING | {"not_finite.first_cut": cut}) for cut in (0.5, 0.2)]
     run = controller(policies, runs=2)
     assert check(run, [np.nan, np.nan]).factor == pytest.approx([0.5, 0.2])
 

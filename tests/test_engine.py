@@ -59,7 +59,7 @@ def test_a_diverged_member_leaves_the_others_alone_and_can_be_undone():
         ("default", 1e-3, "unvalidated"),
         ("default", 1e-3, "stopped early"),
         ("default", 1e-3, "one-epoch fits"),
-        ("loss-only", 3.0, "diverging"),
+        ("loss-only", 1.0, "diverging"),
     ],
 )
 def test_the_engine_and_the_callback_take_the_same_actions(name, start, kind):

@@ -8,7 +8,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
-import numpy as np
 import pandas as pd
 import pytest
 from keras import callbacks
@@ -42,8 +41,7 @@ def test_neighbours_see_only_scores_that_the_weights_earned(place, tmp_path):
     others.insert(place, QLearningRateScheduler())
     history = fit(model, [*others, Sabotage(0, 7), Sabotage(4, 7)], epochs=12)
 
-    assert history["val_loss"][0] == np.inf
-    assert history["val_loss"][1:] == pytest.approx(earned[1:], rel=1e-3)
+    assert history["val_loss"] == pytest.approx(earned, rel=1e-3)
     model.load_weights(path)
     assert stopper.best == saver.best == pytest.approx(error(model), rel=1e-3)
     logged = pd.read_csv(tmp_path / "log.csv")["learning_rate"]
@@ -54,13 +52,12 @@ def test_neighbours_see_only_scores_that_the_weights_earned(place, tmp_path):
 def test_a_run_that_stops_early_cools_down_first(monitor):
     model, stopper = make_model(), callbacks.EarlyStopping(monitor, min_delta=0.01, patience=5)
     validation = VAL if monitor == "val_loss" else None
-    keep = QLearningRateScheduler(RulePolicy(()))
+    keep = QLearningRateScheduler(RulePolicy(()), restore_best_weights=True)
     history = fit(model, [stopper, keep], epochs=1000, validation_data=validation)
     assert history["learning_rate"][-1] < 0.25 * max(history["learning_rate"])
     assert error(model) < GOOD
     if validation:
         assert error(model) == pytest.approx(min(history["val_loss"]), rel=1e-3)
-        assert history["val_loss"][-1] == min(history["val_loss"])
 
 
 def test_terminate_on_nan_wins_and_leaves_good_weights():

@@ -18,6 +18,7 @@ from .helpers import (
     X,
     Y,
     error,
+    final_score,
     fit,
     make_model,
     only_tensorflow,
@@ -112,11 +113,11 @@ def test_verbose_prints_a_line_for_each_change(capsys):
 def test_a_diverged_window_is_undone_with_its_optimizer_state(factor):
     model, callback = make_model(), QLearningRateScheduler()
     history = fit(model, [callback, Sabotage(3, 1, factor), Sabotage(4, 7, factor)], epochs=14)
-    assert sum(d["cause"] in ("not_finite", "loss_soared") for d in callback.decisions) == 2
-    assert np.isfinite(history["loss"] + history["val_loss"]).all()
+    assert sum(d["cause"] in ("not_finite", "lurched") for d in callback.decisions) == 2
+    assert history["undone"][:13] == [epoch in (3, 4) for epoch in range(13)]
     assert all(np.isfinite(keras.ops.convert_to_numpy(v)).all() for v in model.optimizer.variables)
     assert error(model) < 2 * GOOD
-    assert error(model) == pytest.approx(history["val_loss"][-1], rel=1e-3)
+    assert error(model) == pytest.approx(final_score(history), rel=1e-3)
 
 
 def test_the_rate_in_use_stays_in_bounds_and_is_the_one_logged():
@@ -152,9 +153,13 @@ def test_several_outputs_class_weights_and_a_metric_to_maximise():
     model = keras.Model(inputs, heads)
     model.compile(optimizers.Adam(1e-6), dict.fromkeys("ab", "bce"), metrics={"a": "accuracy"})
     y, val_y = ({"a": 1.0 * (y > 0), "b": 1.0 * (y > 1)} for y in (Y, VAL[1]))
-    callback = QLearningRateScheduler(monitor="val_a_accuracy")
+    callback = QLearningRateScheduler(monitor="val_a_accuracy", restore_best_weights=True)
     accuracy = fit(model, [callback], y=y, validation_data=(VAL[0], val_y))["val_a_accuracy"]
-    assert accuracy[-1] == max(accuracy) > 0.85
+    assert (
+        model.evaluate(VAL[0], val_y, verbose=0, return_dict=True)["a_accuracy"]
+        == max(accuracy)
+        > 0.85
+    )
 
     single = make_model(loss=keras.losses.BinaryCrossentropy(from_logits=True))
     options = {"y": y["a"], "validation_data": None, "class_weight": {0: 5.0, 1: 1.0}}
@@ -311,7 +316,14 @@ def test_what_cannot_work_is_refused_with_the_model_untouched(optimizer, options
 
 
 @pytest.mark.parametrize(
-    "options", [{"min_lr": -1}, {"min_lr": np.nan}, {"min_lr": 2, "max_lr": 1}, {"mode": "up"}]
+    "options",
+    [
+        {"min_lr": -1},
+        {"min_lr": np.nan},
+        {"min_lr": 2, "max_lr": 1},
+        {"mode": "up"},
+        {"restore_best_weights": "yes"},
+    ],
 )
 def test_bad_arguments_are_refused_at_once(options):
     with pytest.raises(ValueError, match=list(options)[-1]):

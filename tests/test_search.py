@@ -167,10 +167,10 @@ def test_without_data_the_model_ends_as_its_best_trial(tmp_path):
     assert [same(initial, weights) for weights in starts] == [True, False, False, False] * 7
     assert history["trial"] == [float(epoch // 4) for epoch in range(28)]
     assert error(model) == pytest.approx(min(history["val_loss"]), rel=1e-3)
-    assert history["val_loss"][-1] == saver.best
+    assert min(history["val_loss"]) == saver.best
     assert len(search.history) == 2
     replay = fit(make_model(), [QLearningRateScheduler(search.best_policy)], epochs=4)
-    assert replay["val_loss"][-1] == pytest.approx(saver.best)
+    assert min(replay["val_loss"]) == pytest.approx(saver.best)
 
 
 def test_without_data_early_stopping_ends_on_the_best_trial():

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 __all__ = ["migrate"]
 
 _LOSSES = (
@@ -11,7 +13,7 @@ _LOSSES = (
 # Version 1 had one record of arrays, where each part now has its own.
 _ARRAYS_OF_VERSION_1 = {
     **{name: f"losses.{name}" for name in _LOSSES.split()},
-    **{name: f"divergence.{name}" for name in ("strikes", "failures", "failed_epoch")},
+    **{name: f"not_finite.{name}" for name in ("strikes", "failures", "failed_epoch")},
     "window_loss": "losses.window_sum",
     "base": "rate.base",
     "last_factor": "rate.last_factor",
@@ -37,6 +39,10 @@ def migrate(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     if header["format_version"] == 1:
         arrays = {_ARRAYS_OF_VERSION_1.get(name, name): value for name, value in arrays.items()}
+        # Its snapshot was that of the best validated epoch.
+        arrays["best_weights.val"] = arrays["best_weights.worth"] = arrays["losses.best_val"]
+        arrays["losses.first_epoch_loss"] = arrays["losses.highest"]
+        arrays["best_weights.learned"] = arrays["best_weights.settled"] = np.ones(1)
         del header["clock"]["patience"]  # It comes from the resumed fit's own EarlyStopping.
         header["profile"] = header.pop("traits")
         del header["profile"]["pace"], header["profile"]["plain_rate"]  # Now from the settings.

@@ -1,5 +1,6 @@
 """What is carried from one `fit` of a model to the next, in this process."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -12,19 +13,28 @@ from keras_qlr.model.optimizers import steps_taken
 from keras_qlr.model.rates import Rates
 from keras_qlr.policy.policies import Policy
 
-__all__ = ["carry_on", "forget", "remember", "track"]
+__all__ = ["Scored", "carry_on", "forget", "remember", "track"]
+
+
+class Scored(NamedTuple):
+    """What the weights that a `fit` ended on had scored, and on how many validation rows."""
+
+    logs: Mapping[str, float]
+    rows: float
 
 
 class _EndedRun(NamedTuple):
     policy: Policy
     monitor: str
     steps: int
+    snapshot: dict[int, np.ndarray] | None  # Only if it is still being compared with the weights.
     header: dict[str, Any]
     arrays: dict[str, np.ndarray]
 
 
 @dataclass
 class _Carried:
+    scored: Scored | None = None
     optimizer: Any = None  # The one that `rates` and `run` belong to.
     rates: Rates | None = None
     run: _EndedRun | None = None
@@ -51,9 +61,14 @@ def track(model: keras.Model) -> Rates:
     return carried.rates
 
 
-def remember(run: SteeredRun) -> None:
-    model, monitor = run.fit.model, run.fit.options.monitor.name
-    _carried(model).run = _EndedRun(run.policy, monitor, steps_taken(model), *run.export())
+def remember(run: SteeredRun, scored: Scored) -> Scored | None:
+    """Note how a `fit` ended, and return what the one before it had scored."""
+    model, monitor = run.fit.model, run.fit.options.monitor
+    carried = _carried(model)
+    snapshot = run.snapshot.values if run.controller.setback.comparing[0] else None
+    carried.run = _EndedRun(run.policy, monitor, steps_taken(model), snapshot, *run.export())
+    before, carried.scored = carried.scored, scored
+    return before
 
 
 def forget(model: keras.Model) -> None:
@@ -65,14 +80,16 @@ def carry_on(run: SteeredRun, epochs: range) -> None:
     model = run.fit.model
     last = _carried(model).run
     forget(model)
-    if last is None or (last.policy, last.monitor) != (run.policy, run.fit.options.monitor.name):
+    if last is None or (last.policy, last.monitor) != (run.policy, run.fit.options.monitor):
         return
     untouched = last.steps == steps_taken(model) and np.array_equal(
         last.arrays["samples.checked"], run.controller.samples.checked
     )
     follows = epochs.start == last.header["clock"]["epoch"]
-    if untouched and (follows or len(epochs) == 1) and not last.arrays["divergence.failures"].any():
-        run.resume(
-            last.header | {"decisions": [], "saved_logs": last.header["last_logs"]}, last.arrays
-        )
+    if untouched and (follows or len(epochs) == 1) and not last.arrays["not_finite.failures"].any():
+        scored = _carried(model).scored
+        assert scored
+        run.resume(last.header | {"saved_logs": scored.logs, "waiting_undo": None}, last.arrays)
+        if last.snapshot:
+            run.snapshot.load(last.snapshot)
         run.controller.begin_fit(None if len(epochs) == 1 else epochs.stop)

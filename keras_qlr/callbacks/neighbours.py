@@ -1,15 +1,21 @@
 """All that is known of the other callbacks of a `fit`."""
 
 import inspect
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import keras
 from keras import callbacks
 
+from keras_qlr.callbacks.directions import direction_of
 from keras_qlr.callbacks.messages import warn
 from keras_qlr.observation.patience import Patience
 
 __all__ = ["Neighbours"]
+
+_BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
 
 class Neighbours:
@@ -52,25 +58,66 @@ class Neighbours:
                 "undo each other's work. Remove one of them."
             )
 
-    def patience(self, monitor: str) -> Patience | None:
-        """That of the least patient `EarlyStopping`, with `min_delta` if it is in our unit."""
-        return min(
-            (
-                Patience(
-                    max(other.patience, 1),
-                    float(abs(other.min_delta)) * (other.monitor in (monitor, "loss")),
-                    other.monitor.startswith("val_"),
-                )
-                for other in self._all(callbacks.EarlyStopping)
-            ),
-            default=None,
+    def patience(self, model: keras.Model) -> Patience | None:
+        """That of the `EarlyStopping` that can strike first."""
+        if not (stopper := self._stopper):
+            return None
+        given = stopper.baseline is not None
+        return Patience(
+            max(stopper.patience, 1),
+            float(abs(stopper.min_delta)),
+            stopper.monitor,
+            stopper.start_from_epoch,
+            self.stopping_sign(model) * stopper.baseline if given else math.inf,
         )
+
+    def stopping_sign(self, model: keras.Model) -> int:
+        """-1 if that callback wants its monitor to rise, and else 1."""
+        return _sign(self._stopper, model)
+
+    def shield_from_nan(self, model: keras.Model, logs: Mapping[str, float]) -> None:
+        """Keras takes a first reading for the best even if it is NaN, and nothing then beats it.
+        Give such a callback the worst possible best instead."""
+        for other in self._all(callbacks.EarlyStopping, callbacks.ModelCheckpoint):
+            if math.isnan(logs.get(other.monitor, 0) if other.best is None else other.best):
+                other.best = _sign(other, model) * math.inf
 
     @property
     def backup_folder(self) -> Path | None:
         """Where a `BackupAndRestore` keeps its files, if there is one and they are local."""
         folders = [str(other.backup_dir) for other in self._all(callbacks.BackupAndRestore)]
-        return Path(folders[0]) if folders and "://" not in folders[0] else None
+        # Keras takes a leading ~ as it stands, and so must the files that go beside its own.
+        return Path(folders[0]).absolute() if folders and "://" not in folders[0] else None
+
+    @property
+    def back_up_batches(self) -> bool:
+        return any(other.save_freq != "epoch" for other in self._all(callbacks.BackupAndRestore))
+
+    @property
+    def validate_averages(self) -> bool:
+        return bool(self._all(callbacks.SwapEMAWeights))
+
+    @property
+    def swap_between_epochs(self) -> bool:
+        """Whether the model holds averaged weights from each epoch's end into the next epoch."""
+        return any(other.swap_on_epoch for other in self._all(callbacks.SwapEMAWeights))
+
+    @property
+    def have_batch_hooks(self) -> bool:
+        """Whether any code of the user's runs between training batches."""
+        hooks = (getattr(other, name) for other in self._others for name in _BATCH_HOOKS)
+        return any(
+            not (getattr(hook, "__module__", "") or "").startswith("keras.") for hook in hooks
+        )
+
+    @property
+    def _stopper(self) -> Any:
+        stoppers = self._all(callbacks.EarlyStopping)
+        return min(stoppers, key=lambda s: s.start_from_epoch + s.patience, default=None)
 
     def _all(self, *kinds: type) -> list[callbacks.Callback]:
         return [other for other in self._others if isinstance(other, kinds)]
+
+
+def _sign(watcher: Any, model: keras.Model) -> int:
+    return -1 if direction_of(model, watcher.monitor, watcher.mode) == "max" else 1

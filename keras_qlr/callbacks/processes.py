@@ -19,13 +19,12 @@ def process_count() -> int:
     return 1
 
 
-def agreed(value: float | None) -> float | None:
-    """The mean of a reading over the processes. Only on torch does each have its own."""
+def agreed(*values: float) -> list[float]:
+    """The mean of each reading over the processes. Only on torch does each have its own."""
     if keras.backend.backend() != "torch" or (count := process_count()) == 1:
-        return value
+        return list(values)
     from torch import distributed
 
-    values: list[float | None] = [None] * count
-    distributed.all_gather_object(values, value)
-    given = [value for value in values if value is not None]
-    return sum(given) / len(given) if given else None
+    gathered = [values] * count
+    distributed.all_gather_object(gathered, values)
+    return [sum(column) / count for column in zip(*gathered, strict=True)]

@@ -10,7 +10,7 @@ import keras
 from keras_qlr.callbacks import carry_over
 from keras_qlr.callbacks.driver import Driver
 from keras_qlr.callbacks.fit import Fit, Options
-from keras_qlr.callbacks.monitor import Monitor
+from keras_qlr.callbacks.fit_call import FitCall
 from keras_qlr.callbacks.neighbours import Neighbours
 from keras_qlr.callbacks.strategy import Results, Strategy
 from keras_qlr.policy.files import load_policy
@@ -27,16 +27,18 @@ class QLearningRateScheduler(keras.callbacks.Callback):
 
         model.fit(x, y, epochs=30, validation_data=val, callbacks=[QLearningRateScheduler()])
 
-    A window of training that diverges is undone. With validation data, a run that reaches its last
-    epoch ends on its best validated weights. Afterwards the optimizer has its own rate again.
+    Training is undone only on evidence that it did harm, and the logs stay as they were measured.
+    Afterwards the optimizer has the user's rate again.
 
     Args:
         policy: the name of a shipped policy, the path of a policy file, or a policy.
         monitor: the log entry that measures quality at epoch ends. Without validation data, or
             with "loss", only the training loss is used.
-        mode: "min" or "max", whether `monitor` should fall or rise; "auto" goes by its name.
+        mode: "min" or "max", whether `monitor` should fall or rise; "auto" asks the metric.
         min_lr, max_lr: bounds on the rate.
         verbose: 1 prints a line for each change, with the reason.
+        restore_best_weights: "auto" ends on an earlier epoch only if that is plainly the better
+            model. True ends on the epoch with the best `monitor`, and False on the last.
 
     Attributes:
         decisions: a dict for each decision and epoch end of the latest `fit`, ready for
@@ -55,6 +57,8 @@ class QLearningRateScheduler(keras.callbacks.Callback):
         min_lr: float = 0.0,
         max_lr: float | None = None,
         verbose: int = 0,
+        *,
+        restore_best_weights: bool | str = "auto",
     ) -> None:
         super().__init__()
         highest = math.inf if max_lr is None else max_lr
@@ -64,8 +68,17 @@ class QLearningRateScheduler(keras.callbacks.Callback):
             raise ValueError(
                 f"max_lr must be above 0 and at least min_lr={min_lr}, got {max_lr!r}."
             )
+        if not isinstance(monitor, str):
+            raise ValueError(f'monitor must be a name such as "val_loss", got {monitor!r}.')
+        if mode not in ("auto", "min", "max"):
+            raise ValueError(f'mode must be "auto", "min" or "max", got {mode!r}.')
+        if restore_best_weights not in ("auto", True, False):
+            raise ValueError(
+                f'restore_best_weights must be "auto", True or False, got {restore_best_weights!r}.'
+            )
+        restore = "auto" if restore_best_weights == "auto" else bool(restore_best_weights)
         self._results = Results(load_policy(policy))
-        self._options = Options(Monitor(monitor, mode), float(min_lr), float(highest), verbose)
+        self._options = Options(monitor, mode, float(min_lr), float(highest), verbose, restore)
         self._neighbours = Neighbours()
         self._driver: Driver | None = None  # Only during a fit, or after one that was cut short.
 
@@ -91,8 +104,9 @@ class QLearningRateScheduler(keras.callbacks.Callback):
         self._driver, self._results.decisions = None, []
         neighbours, options = self._neighbours, self._options
         neighbours.check(QLearningRateScheduler)
-        rates, patience = carry_over.track(self.model), neighbours.patience(options.monitor.name)
-        fit = Fit(lambda: self.model, self.params, options, neighbours, rates, patience)
+        call = FitCall.of(self.model, self.params)
+        rates, patience = carry_over.track(self.model), neighbours.patience(self.model)
+        fit = Fit(lambda: self.model, call, options, neighbours, rates, patience)
         self._driver = Driver(self._strategy(fit))
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:

@@ -1,6 +1,8 @@
 """The search without data: the `fit`'s own epochs are its trials."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from keras_qlr.callbacks.messages import warn
@@ -15,7 +17,7 @@ class SearchInFit(SearchStrategy):
     def __init__(self, trial_epochs: int | None, *shared: Any) -> None:
         super().__init__(*shared)
         self._trial_epochs = trial_epochs
-        self._trials: Trials | None = None  # From the first epoch until the best trial is restored.
+        self._trials: Trials | None = None  # From the first epoch on.
 
     def begin(self, epochs: range) -> None:
         fit, length = self.fit, Trials.length(len(epochs), self._trial_epochs)
@@ -31,8 +33,10 @@ class SearchInFit(SearchStrategy):
                 f"the loss starts afresh every {length} epochs, so EarlyStopping with a "
                 f"patience under {2 * length} may end the search after its first trials."
             )
+        # Trials are compared by their monitored values, so each gives its best.
+        fit.options = replace(fit.options, restore=bool(fit.options.restore))
         self._search = self.new_search(0.4)
-        self._trials = Trials(fit.model, epochs, length, self._search, self.incumbent, self.rng)
+        self._trials = Trials(fit.snapshot, epochs, length, self._search, self.incumbent, self.rng)
 
     def run_epochs(self, left: range) -> range:
         return range(len(self._trials.epochs)) if self._trials else left
@@ -40,41 +44,36 @@ class SearchInFit(SearchStrategy):
     def begin_epoch(self, epoch: int) -> bool:
         if not self._trials or epoch != self._trials.epochs.stop:
             return False
-        self.fit.model.reset_metrics()
         self._trials.begin_next()
         self.results.policy = self._trials.policy
         return True
 
-    def end_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
-        trials = self._trials
-        if trials is None:
-            return
-        if epoch + 1 == trials.epochs.stop:
-            self._finish_trial(trials, logs)
-        if epoch + 1 == self.fit.params["epochs"] and trials.best_logs:
-            self.restore_best_trial()
-            logs.update(trials.best_logs)
-            self._trials = None
-        logs["trial"] = float(trials.number)
+    def end_epoch(self, epoch: int, run: SteeredRun | None, logs: dict[str, Any]) -> None:
+        if self._trials and run:
+            if epoch + 1 == self._trials.epochs.stop:
+                self._finish_trial(self._trials, run, on_snapshot=bool(run.waiting_undo))
+            logs["trial"] = float(self._trials.number)
 
-    def end(self, run: SteeredRun | None) -> None:
+    def end(self, run: SteeredRun) -> Mapping[str, float]:
         trials = self._trials
-        if trials and trials.running and run and run.saved_logs:
-            run.snapshot.restore()  # A trial that was stopped competes with its best epoch.
-            self._finish_trial(trials, run.saved_logs)
-        self.restore_best_trial()  # After an early stop; a full run has done it in its last epoch.
+        assert trials
+        if trials.running and run.saved_logs:  # A stopped trial competes with its best epoch.
+            self._finish_trial(trials, run, on_snapshot=True)
+        self.restore_best_trial()
         self.results.policy = self.results.best_policy
+        return trials.best_logs or run.final_logs
 
     def restore_best_trial(self) -> None:
-        if self._trials and self._trials.best_logs and self.fit.model:
-            self._trials.restore_best()
+        if self._trials and self._trials.best_logs:
+            self.fit.end_on(self._trials.best, as_validated="val_loss" in self._trials.best_logs)
             self.results.decisions = self._trials.best_decisions
             self.fit.rates.hand_back()
 
-    def _finish_trial(self, trials: Trials, logs: dict[str, Any]) -> None:
-        monitored = self.fit.options.monitor.read(logs)
+    def _finish_trial(self, trials: Trials, run: SteeredRun, on_snapshot: bool) -> None:
+        logs = run.saved_logs if on_snapshot else run.last_logs
+        monitored = self.fit.scores.monitored(logs)
         score = logs.get("loss", math.nan) if monitored is None else monitored
-        trials.finish(score, logs, self.results.decisions)
+        trials.finish(score, logs, run.decisions, run.snapshot if on_snapshot else None)
         self.keep(trials.best_policy, {"trials": trials.number + 1})
         self.results.history = [generation._asdict() for generation in self._search.history]
         if self.verbose:

@@ -53,7 +53,7 @@ class SearchOnCopies(SearchStrategy):
             )
         fit, model, (train, validation, batch_size) = self.fit, self.fit.model, self._data
         rules, deadline = self.new_search(0.1), time.monotonic() + self._max_seconds
-        batch_size = batch_size or _batch_size(count_rows(train), fit.params["steps"])
+        batch_size = batch_size or _batch_size(count_rows(train), fit.call.steps)
         build_for(model, take_rows(train, np.arange(2)))
         untouched = Snapshot(model)
         search = None
@@ -63,7 +63,8 @@ class SearchOnCopies(SearchStrategy):
             size = population_size(model, batch_size, 32 if small else 8)
             engine, size = working_engine(model, train, batch_size, size)
             tasks = resplit_tasks(model, train, validation, batch_size, len(epochs), self.rng)
-            tasks = (replace(task, bounds=fit.bounds, patience=fit.patience) for task in tasks)
+            patience = fit.patience and fit.patience.on_losses()
+            tasks = (replace(task, bounds=fit.bounds, patience=patience) for task in tasks)
             search = ModelSearch(rules, self.incumbent, tasks, engine, size, deadline)
             search.run(self.rng, self._report)
         finally:

@@ -1,6 +1,7 @@
 """One run of a live model under the controller."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -8,11 +9,11 @@ import numpy as np
 
 from keras_qlr.callbacks.fit import Fit
 from keras_qlr.callbacks.messages import warn
-from keras_qlr.callbacks.monitor import Monitor
 from keras_qlr.callbacks.processes import agreed
+from keras_qlr.callbacks.readings import read_validation, read_watched
 from keras_qlr.control.controller import Controller
 from keras_qlr.control.plan import RunPlan
-from keras_qlr.control.verdict import POLICY, Verdict
+from keras_qlr.control.verdict import Verdict
 from keras_qlr.model.meters import LossMeter, sample_weights
 from keras_qlr.model.optimizers import batches_a_step
 from keras_qlr.model.profile import profile_of
@@ -30,137 +31,163 @@ __all__ = ["SteeredRun"]
 class SteeredRun:
     """Carries readings from a model to a controller, and its verdicts back.
 
+    An undo that is decided at an epoch's end waits until `settle`, so that the other callbacks see
+    the weights that earned the epoch's scores. Non-finite weights go at once, before validation.
+
     The controller counts optimizer steps; with gradient accumulation each takes several batches.
-    `due` is the batch index at which `begin_batch` next needs calling.
+
+    Attributes:
+        due: The batch at which `begin_batch` next needs calling.
+        waiting_undo: The cause of an undo that has been put off.
+        undone: Whether training has been undone in this epoch, or will be at its end.
+        saved_logs, last_logs: What the snapshot's weights earned, and the last epoch's.
     """
 
     def __init__(self, fit: Fit, policy: Policy, epochs: range) -> None:
         self.fit, self.policy = fit, policy
-        model, batches = fit.model, fit.params["steps"]
-        self.snapshot = Snapshot(model)
-        self.meter = LossMeter()
+        model, batches, options = fit.model, fit.call.steps, fit.options
+        self.snapshot = fit.snapshot()
         self.decisions: list[Decision] = []
-        self.saved_logs: dict[str, Any] = {}  # What the weights in the snapshot earned.
-        self._last_logs: dict[str, Any] = {}
+        self.saved_logs: Mapping[str, float] = {}
+        self.last_logs: Mapping[str, float] = {}
+        self.waiting_undo: str | None = None
+        self.undone = False
+        self.due: float = 0
+        self._meter = LossMeter()
         self._accumulated = batches_a_step(model)
         self._spare_batches = 0  # Not yet part of a step when this epoch began.
-        self._loss: float | None = None
+        self._check_at: float = 0
+        self._last_span: Reading | None = None  # An epoch's, from before validation.
+        self._set_aside: Snapshot | None = None  # The model's weights, while it has the snapshot's.
         self._overruled = False
-        self.due: float = 0
         probe = WeightProbe.of(model.trainable_variables)
         steps = max(batches // self._accumulated, 1) if batches else None
+        validates_loss = options.monitor == "val_loss"
         self.controller = Controller(
             Chooser([policy]),
-            RunPlan(
-                epochs, steps, fit.patience, fit.bounds, fit.options.monitor.name == "val_loss"
-            ),
+            RunPlan(epochs, steps, fit.patience, fit.bounds, validates_loss, options.restore),
             np.array([max(fit.rates.given)]),
             profile_of(model),
             probe,
             partial(sample_weights, model, probe),
         )
 
+    @property
+    def final_logs(self) -> Mapping[str, float]:
+        """What the weights earned that the run would end on."""
+        return self.saved_logs if self.waiting_undo else self.last_logs
+
+    def settle(self) -> None:
+        """Carry out the undo that was put off, before the next epoch trains."""
+        if self.waiting_undo:
+            self.snapshot.restore()
+        self.waiting_undo = None
+
     def begin_epoch(self) -> None:
-        self.meter.reset()
-        self._loss = None
-        self.due = 0
+        self._meter.begin_epoch()
+        self._last_span, self.undone, self.due = None, False, 0
 
     def join_epoch(self, batch: int) -> None:
         """Start in the middle of an epoch, as if it began at `batch`."""
         self._spare_batches = -batch
-        self.meter.read(self.fit.model)
+        self._meter.read(self.fit.model, batch)
         self.begin_batch(0)
 
     def expects_a_step(self) -> bool:
         """Whether one batch must move the optimizer: loss scaling and accumulation can wait."""
         return self._accumulated == 1 and not hasattr(self.fit.model.optimizer, "inner_optimizer")
 
-    def begin_batch(self, batch: int) -> None:
-        """Check the run, unless an epoch has just begun, and set the rate until the next check."""
-        model = self.fit.model
+    def begin_batch(self, batch: int) -> bool:
+        """Check the run if that is due, and set the rate until the next check. Says if it was."""
+        model, controller = self.fit.model, self.controller
+        if 0 < batch < self._check_at:
+            self._meter.look(model, batch)
+            return False
         self._notice_other_writers()
         if batch > 0:
-            verdict = self._check(batch, self.meter.read(self.fit.model), None, epoch_end=False)
-            if verdict.undo[0] and verdict.cause[0] not in (POLICY, "calibration"):
-                model.reset_metrics()  # Or the discarded batches would stay in the epoch's means.
-                self.meter.reset()
-        clock = self.controller.clock
-        self.fit.rates.write(float(self.controller.rate()[0]))
-        offset = clock.offset + clock.span()
-        self.due = (
-            math.inf if offset >= clock.length else offset * self._accumulated - self._spare_batches
-        )
+            verdict = self._check(self._read_span(batch, epoch_end=False))
+            if verdict.undo[0]:
+                self.snapshot.restore()
+            if verdict.cause[0] in ("not_finite", "loss_shifted"):
+                self._meter.clear_non_finite(model)
+        self.fit.ownership.watch()
+        if controller.setback.on_snapshot[0]:
+            self._set_aside = self.fit.snapshot()
+            self.snapshot.restore(counts=False)
+        self.fit.rates.write(float(controller.rate()[0]))
+        offset = controller.clock.offset + controller.clock.span()
+        last = offset >= controller.clock.length
+        self._check_at = math.inf if last else offset * self._accumulated - self._spare_batches
+        self.due = 0 if self._meter.disturbed else self._check_at
+        return batch > 0
 
-    def end_training_batches(self) -> None:
-        """Read the epoch's last window before validation reuses the loss tracker."""
-        if self.due >= 0:
-            self._loss, self.due = self.meter.read(self.fit.model), -1
+    def end_training_batches(self, batches: int) -> None:
+        """Read the epoch's last span before validation reuses the loss tracker."""
+        if self._last_span is None:
+            reading = self._last_span = self._read_span(batches, epoch_end=True)
+            if not reading.finite:
+                self.snapshot.restore()
 
-    def end_epoch(self, batches: int, logs: dict[str, Any]) -> None:
-        """Check the run, and make `logs` describe the weights that the model is left with."""
-        self.end_training_batches()
+    def end_epoch(self, batches: int, logs: Mapping[str, float]) -> None:
+        self.end_training_batches(batches)
         self._notice_other_writers()
-        monitor = self.fit.options.monitor
-        loss = self._loss if self.meter.fed else _logged_loss(logs, monitor)
-        validation = monitor.read(logs)
-        verdict = self._check(batches, loss, validation, epoch_end=True)
+        fit, reading = self.fit, self._last_span
+        assert reading
+        if not self._meter.fed:
+            reading.loss = np.array(agreed(fit.scores.training_loss(logs)))
+        reading.validation = read_validation(fit, logs, self.snapshot, self.saved_logs)
+        reading.watched = read_watched(fit, logs)
+        verdict = self._check(reading)
         self._spare_batches = (self._spare_batches + batches) % self._accumulated
-        for name, value in logs.items():
-            if isinstance(value, float) and verdict.undo[0]:
-                logs[name] = self.saved_logs.get(name, monitor.worst(name))
-        self._last_logs = {k: v for k, v in logs.items() if isinstance(v, float)}
+        self.last_logs = logs
         if verdict.save[0]:
-            self.saved_logs = self._last_logs
-        if validation is not None and math.isnan(validation) and not verdict.undo[0]:
-            logs[monitor.name] = monitor.worst(monitor.name)
-            warn(f"{monitor.name} is NaN while training is healthy: check the validation data.")
+            self.saved_logs = logs
+        if verdict.undo[0]:
+            self.waiting_undo = verdict.cause[0]
+        elif reading.validation and np.isnan(reading.validation.monitored[0]):
+            warn(
+                f"{fit.options.monitor} is NaN while training is healthy: "
+                "check the validation data."
+            )
 
-    def _check(
-        self,
-        batches: int,
-        loss: float | None,
-        validation: float | None,
-        epoch_end: bool,
-    ) -> Verdict:
-        controller, model = self.controller, self.fit.model
-        epoch, probe = controller.clock.epoch, controller.probe
-        loss, validation = agreed(loss), agreed(validation)
+    def _read_span(self, batches: int, epoch_end: bool) -> Reading:
+        model, controller = self.fit.model, self.controller
+        compared, self._set_aside = self._set_aside, None
+        if compared:
+            compared.restore()
+        loss = self._meter.read(model, batches)
         reading = Reading(
             (self._spare_batches + batches) // self._accumulated - controller.clock.offset,
             epoch_end,
-            None if loss is None else np.array([loss]),
-            None if validation is None else np.array([validation]),
-            sample_weights(model, probe) if probe else None,
+            None if loss is None else np.array(agreed(loss)),
+            sample=sample_weights(model, controller.probe) if controller.probe else None,
         )
+        if epoch_end and not compared:
+            lost = reading.loss is not None and not np.isfinite(reading.loss[0])
+            reading.finite = not lost and self.snapshot.model_is_finite()
+        return reading
+
+    def _check(self, reading: Reading) -> Verdict:
+        controller, epoch = self.controller, self.controller.clock.epoch
         verdict = controller.check(reading)
-        if verdict.save[0]:
+        if verdict.save[0] and (reading.epoch_end or self.snapshot.model_is_finite()):
             self.snapshot.save()
-            if not epoch_end:  # Of the last epoch's scores, only the training ones stay fair.
-                self.saved_logs = {k: v for k, v in self.saved_logs.items() if k[:4] != "val_"}
-        if verdict.undo[0]:
-            self.snapshot.restore()
-        if verdict.cause[0] != NONE or epoch_end:
-            decision = record_decision(
-                controller, reading, verdict, epoch, max(self.fit.rates.written)
-            )
-            self.decisions.append(decision)
-            if self.fit.options.verbose and (line := explain_decision(decision, self.policy)):
+            self.saved_logs = {}
+        self.undone |= bool(verdict.undo[0]) and verdict.cause[0] != "calibration"
+        if verdict.cause[0] != NONE or reading.epoch_end:
+            rate = max(self.fit.rates.written)
+            self.decisions.append(record_decision(controller, reading, verdict, epoch, rate))
+            if self.fit.options.verbose and (
+                line := explain_decision(self.decisions[-1], self.policy)
+            ):
                 self.fit.say(line)
-        if controller.divergence.hopeless[0]:
-            model.stop_training = True
+        if controller.not_finite.hopeless[0]:
+            self.fit.model.stop_training = True
         return verdict
 
     def end(self) -> None:
-        if self.controller.divergence.failures[0] > 1:
-            stopped = (
-                "Training stopped, and the" if self.controller.divergence.hopeless[0] else "The"
-            )
-            warn(
-                "The loss kept turning NaN or infinite although the learning rate was cut each "
-                "time, so the rate is not the cause. Look for NaN or infinite values in the data, "
-                f"and for unstable operations in the loss. "
-                f"{stopped} model has its last good weights."
-            )
+        if self.waiting_undo:
+            self.fit.end_on(self.snapshot, as_validated=self.waiting_undo == "best_was_earlier")
 
     def _notice_other_writers(self) -> None:
         if not self._overruled and self.fit.rates.overwritten():
@@ -171,31 +198,18 @@ class SteeredRun:
             )
 
     def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """All that a resumed run needs, as JSON-ready values and arrays."""
+        """All that a resumed run needs but its decisions, as JSON-ready values and arrays."""
         header, arrays = self.controller.export()
         header |= {
             "own_rates": self.fit.rates.given,
             "spare_batches": self._spare_batches,
             "saved_logs": self.saved_logs,
-            "last_logs": self._last_logs,
-            "decisions": self.decisions,
+            "waiting_undo": self.waiting_undo,
         }
         return header, arrays
 
-    def resume(self, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    def resume(self, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
         """Take up a run from its `export`, keeping this one's planned end."""
         self.controller.resume(header, arrays)
-        self._spare_batches = header["spare_batches"]
-        self.saved_logs, self.decisions[:] = header["saved_logs"], header["decisions"]
-
-
-def _logged_loss(logs: dict[str, Any], monitor: Monitor) -> float:
-    """The training loss of a custom `train_step` that feeds no tracker."""
-    names = ["loss", "total_loss", monitor.name.removeprefix("val_")]
-    for name in names:
-        if name in logs:
-            return float(np.mean(logs[name]))
-    raise ValueError(
-        f'The model logs no "loss" to steer by, only {", ".join(logs) or "nothing"}. Return one '
-        "from `train_step`, or name another with `monitor`."
-    )
+        self._spare_batches, self.saved_logs = header["spare_batches"], header["saved_logs"]
+        self.waiting_undo = header.get("waiting_undo")

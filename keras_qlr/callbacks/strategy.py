@@ -1,5 +1,6 @@
 """How the policies of a `fit` are chosen. The plain way is one policy from start to end."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,8 +40,9 @@ class Strategy:
         """Says whether a new run starts with this epoch."""
         return False
 
-    def end_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
+    def end_epoch(self, epoch: int, run: SteeredRun | None, logs: dict[str, Any]) -> None:
         """Called after the run has seen the epoch."""
 
-    def end(self, run: SteeredRun | None) -> None:
-        """Called when the `fit` ends."""
+    def end(self, run: SteeredRun) -> Mapping[str, float]:
+        """Called when the `fit` ends. Returns what the model's final weights scored."""
+        return run.final_logs

@@ -1,9 +1,8 @@
 """A rule search whose trials are stretches of one `fit`."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Mapping
 
-import keras
 import numpy as np
 
 from keras_qlr.learning.rule_search import RuleSearch
@@ -25,7 +24,7 @@ class Trials:
 
     def __init__(
         self,
-        model: keras.Model,
+        snapshot: Callable[[], Snapshot],
         epochs: range,
         trial_epochs: int,
         search: RuleSearch,
@@ -34,11 +33,11 @@ class Trials:
     ) -> None:
         self._search, self._rng = search, rng
         self._starts = [*epochs[::trial_epochs][: len(epochs) // trial_epochs], epochs.stop]
-        self._initial, self._best = Snapshot(model), Snapshot(model)
+        self._initial, self.best = snapshot(), snapshot()
         self.number, self.running = 0, True
         self.policy = self.best_policy = incumbent
         self.best_score = math.inf
-        self.best_logs: dict[str, Any] = {}
+        self.best_logs: Mapping[str, float] = {}
         self.best_decisions: list[Decision] = []
         self._asked: list[RulePolicy] = []
         self._scores: list[float] = []
@@ -60,8 +59,14 @@ class Trials:
         """The current trial's epochs of the `fit`."""
         return range(*self._starts[self.number : self.number + 2])
 
-    def finish(self, score: float, logs: dict[str, Any], decisions: list[Decision]) -> None:
-        """Record the current trial, whose weights the model holds. Lower scores are better."""
+    def finish(
+        self,
+        score: float,
+        logs: Mapping[str, float],
+        decisions: list[Decision],
+        weights: Snapshot | None,
+    ) -> None:
+        """Record the current trial, which ends on `weights` or the model's. Lower is better."""
         self.running = False
         if self.number == 0:
             self._yardstick = score
@@ -70,7 +75,10 @@ class Trials:
         if score < self.best_score:
             self.best_score, self.best_policy, self.best_logs = score, self.policy, dict(logs)
             self.best_decisions = decisions
-            self._best.save()
+            if weights:
+                self.best.load(weights.values)
+            else:
+                self.best.save()
         if self._asked and len(self._scores) == len(self._asked):
             self._search.tell(np.array(self._scores))
             self._asked, self._scores = [], []
@@ -83,6 +91,3 @@ class Trials:
             self._asked = self._search.ask(min(_GENERATION, left), self._rng)
         self.policy = self._asked[len(self._scores)]
         self._initial.restore()
-
-    def restore_best(self) -> None:
-        self._best.restore()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from keras_qlr import guards
 from keras_qlr.control.orders import Orders
 from keras_qlr.control.plan import RunPlan
 from keras_qlr.control.verdict import Verdict
-from keras_qlr.guards.divergence import Divergence
 from keras_qlr.guards.guard import Guard
+from keras_qlr.guards.not_finite import NotFinite
 from keras_qlr.guards.opening import Opening
+from keras_qlr.guards.setback import COMPARED_STEPS, Setback
 from keras_qlr.observation.clock import Clock
 from keras_qlr.observation.envelope import Envelope
 from keras_qlr.observation.losses import FIRST_STEPS, Losses
@@ -28,6 +29,9 @@ from keras_qlr.policy.chooser import Chooser
 
 __all__ = ["Controller"]
 
+_Guard = TypeVar("_Guard", bound=Guard)
+_MEASURING = 1e-6  # The factor on the rate for steps that are only taken to measure a loss.
+
 
 class _Rate(Part, name="rate"):
     base = state()
@@ -38,8 +42,10 @@ class Controller:
     """Steers `len(start_rate)` runs that share a clock. Rate = base x envelope, within bounds.
 
     The driver snapshots each run, then repeats: train `clock.span()` steps at `rate()`, pass the
-    `Reading` to `check`, and carry out the `Verdict`. This constructor is the one way in which the
-    callbacks and the engine set a run up.
+    `Reading` to `check`, and carry out the `Verdict`. Runs that are `setback.on_snapshot` train the
+    span on their snapshots' weights, and have their own back for the reading.
+
+    This constructor is the one way in which the callbacks and the engine set a run up.
 
     Args:
         first_sample: reads the probe's sample of the initial weights. It is not called, and
@@ -69,13 +75,14 @@ class Controller:
         self.samples = Samples(values, sample)
         self._before = [guard(values) for guard in guards.BEFORE_RECORDING]
         self._after = [guard(values) for guard in guards.AFTER_RECORDING]
-        self.opening = next(guard for guard in self._before if isinstance(guard, Opening))
-        self.divergence = next(guard for guard in self._before if isinstance(guard, Divergence))
+        self.opening, self.not_finite = self._guard(Opening), self._guard(NotFinite)
+        self.setback = self._guard(Setback)
         self.opening.begin(self.rates.base, profile, self.optimizer)
 
     def rate(self) -> np.ndarray:
         """Each run's rate until the next check. The first step takes the start rate as it is."""
         envelope = self.envelope.ahead(self.clock, self.plan.patience) if self.clock.steps else 1.0
+        envelope = envelope * np.where(self.setback.on_snapshot, _MEASURING, 1)
         return np.clip(self.rates.base * envelope, *self.plan.bounds)
 
     @np.errstate(all="ignore")
@@ -84,9 +91,9 @@ class Controller:
         orders = Orders(len(self.rates.base))
         view = self._advance(reading, orders)
         _ask(self._before, view, orders)
-        save = self._record(view, orders)
+        self._record(view, orders)
         _ask(self._after, view, orders)
-        save &= ~orders.undo
+        self.losses.forget_best(orders.forget_best, self.clock.epoch)
 
         signals = row = action = None
         self.rates.last_factor = np.where(orders.takes_raise_back, 1, self.rates.last_factor)
@@ -94,32 +101,32 @@ class Controller:
             view.last_factor = self.rates.last_factor
             signals = observe(view)
             row, action = self.chooser.choose(signals)
-            action = orders.add_policy(action, save)
+            action = orders.add_policy(action)
             self.rates.last_factor = orders.factor
 
         self.rates.base = np.clip(orders.moved(view.base), *self.plan.bounds)
-        restart = orders.undo | view.closes | orders.new_window
-        self.losses.follow(save, orders.undo, restart, self.clock.steps)
-        self.samples.follow(view.sample, save, orders.undo, restart)
-        return Verdict(
-            save, orders.undo, orders.cause, self.rates.base / view.base, signals, row, action
-        )
+        self._follow(view, orders)
+        factor = self.rates.base / view.base
+        return Verdict(orders.save, orders.undo, orders.cause, factor, signals, row, action)
 
     def _advance(self, reading: Reading, orders: Orders) -> View:
         """Move the clock over the span that was read, and return the view of it."""
         clock, missing = self.clock, np.full_like(self.rates.base, np.nan)
-        envelope, first_steps, epoch = (
-            self.rate() / self.rates.base,
+        envelope = self.optimizer.applied(self.rate(), reading.steps) / self.rates.base
+        first_steps, epoch, on_snapshot = (
             clock.steps < FIRST_STEPS,
             clock.epoch,
+            self.setback.on_snapshot,
         )
         closes = clock.advance(reading.steps, reading.epoch_end) and reading.loss is not None
-        sampled = self.probe and reading.sample is not None
+        sample = self.samples.checked
+        if self.probe and reading.sample is not None:
+            sample = np.where(on_snapshot[:, None], sample, reading.sample)
         return View(
             reading=reading,
-            loss=missing if reading.loss is None else np.asarray(reading.loss, float),
-            val=missing if reading.validation is None else np.asarray(reading.validation, float),
-            sample=np.asarray(reading.sample, float) if sampled else self.samples.checked,
+            loss=missing if reading.loss is None else np.where(on_snapshot, missing, reading.loss),
+            val=np.asarray(reading.validation.monitored, float) if reading.validation else missing,
+            sample=sample,
             base=self.rates.base,
             envelope=envelope,
             last_factor=self.rates.last_factor,
@@ -128,8 +135,12 @@ class Controller:
             first_steps=first_steps,
             closes=closes,
             validates_loss=self.plan.validates_loss,
+            on_snapshot=on_snapshot,
+            restore=self.plan.restore,
             cause=orders.cause,
             undo=orders.undo,
+            doubted=orders.doubted,
+            new_level=orders.new_level,
             clock=clock,
             profile=self.profile,
             optimizer=self.optimizer,
@@ -140,36 +151,43 @@ class Controller:
             probe=self.probe,
         )
 
-    def _record(self, view: View, orders: Orders) -> np.ndarray:
-        """Record the span for the runs that keep it. Returns those that are at their best."""
+    def _record(self, view: View, orders: Orders) -> None:
+        """Record the span for the runs that keep it."""
         losses, reading, kept = self.losses, view.reading, ~orders.undo
-        losses.accept_level(orders.new_level, view.loss)
+        losses.accept_level(orders.new_level)
         # The loss of a run's first step is that of the initial weights, even if the step is undone.
         counts = np.isfinite(view.loss) & (kept | (self.clock.steps == 1))
-        loss, val = np.where(counts, view.loss, np.nan), np.where(kept, view.val, np.nan)
-        losses.add_training(loss, reading.steps, view.envelope, view.first_steps)
-        save = losses.add_validation(val, self.clock.epoch)
-        if view.closes:
-            save |= losses.best_window(self.clock.steps, view.warm_up)
-        patience = self.plan.patience
-        if patience and (
-            reading.validation is not None if patience.validated else reading.epoch_end
-        ):
-            gained = self.patience.count(
-                val if patience.validated else np.where(kept, loss, np.nan)
-            )
-            self.envelope.cool(gained, self.patience)
-        return save
+        loss = np.where(counts, view.loss, np.nan)
+        losses.add_training(loss, reading.steps, view.envelope, view.first_steps & ~orders.doubted)
+        if reading.epoch_end:
+            losses.end_epoch(np.where(kept, view.val, np.nan), self.clock.epoch)
+        if reading.watched is not None and self.patience.count(reading.watched, view.epoch):
+            self.envelope.cool(self.patience)
+
+    def _follow(self, view: View, orders: Orders) -> None:
+        """Bring what is remembered in line with what the driver is about to do."""
+        save, undo = orders.save, orders.undo
+        restart = undo | (view.closes | orders.new_window) & (self.losses.window_steps > 0)
+        self.losses.follow(save, undo, restart, self.clock.steps)
+        self.samples.follow(view.sample, save, undo, restart)
+        self.optimizer.follow(view.reading.steps * ~view.on_snapshot, save, undo)
+        for guard in (*self._before, *self._after) if undo.any() else ():
+            guard.follow(undo)
+        self.clock.longest_span = COMPARED_STEPS if self.setback.comparing.any() else None
 
     def begin_fit(self, epochs: int | None) -> None:
-        """Go on in another `fit`, whose first weights are the snapshots.
+        """Go on in another `fit`. Its first weights are the snapshots of all runs but those that
+        are `setback.comparing`, which keep theirs.
 
         Args:
             epochs: where it ends, or None if more fits may follow, with no known end.
         """
-        self.clock.extend(epochs, self.plan.epoch_steps)
+        clock, renewed = self.clock, ~self.setback.comparing
+        if clock.epoch > 1 and not clock.open_ended:  # Raises in a decay were never tried in full.
+            self.rates.base = np.minimum(self.rates.base, self.opening.anchor)
+        clock.extend(epochs, self.plan.epoch_steps)
         for part in self._parts():
-            part.begin_fit()
+            part.begin_fit(renewed)
 
     def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """All that is remembered, field by field: JSON-ready values, and arrays."""
@@ -183,8 +201,18 @@ class Controller:
         for part in self._parts():
             part.restore(arrays)
 
+    def _guard(self, kind: type[_Guard]) -> _Guard:
+        return next(guard for guard in (*self._before, *self._after) if isinstance(guard, kind))
+
     def _parts(self) -> list[Part]:
-        shared = [self.rates, self.envelope, self.losses, self.patience, self.samples]
+        shared = [
+            self.rates,
+            self.envelope,
+            self.losses,
+            self.patience,
+            self.samples,
+            self.optimizer,
+        ]
         return [*shared, *self._before, *self._after]
 
 

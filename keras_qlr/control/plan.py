@@ -15,3 +15,4 @@ class RunPlan(NamedTuple):
     patience: Patience | None = None
     bounds: tuple[float, float] = RATE_LIMITS
     validates_loss: bool = True  # Whether validation readings compare with the training loss.
+    restore: bool | str = "auto"  # As `restore_best_weights`.

@@ -17,7 +17,7 @@ from keras_qlr.model.variables import to_numpy
 from keras_qlr.observation.clock import Clock
 from keras_qlr.observation.parts import per_run
 from keras_qlr.observation.patience import PatienceCounter
-from keras_qlr.observation.reading import Reading
+from keras_qlr.observation.reading import Reading, Validation
 from keras_qlr.observation.signals import SIGNALS
 from keras_qlr.policy.chooser import Chooser
 from keras_qlr.policy.policies import Policy, RulePolicy
@@ -89,25 +89,33 @@ class Episode:
         now = saved = test()
         final = log_loss(now, self.guess_loss)
         running = np.ones(self.size, bool)
-        decisions = []
+        decisions, epoch_sum = [], np.zeros(self.size)
         for index, epoch_end in self._spans(clock):
-            loss = population.train(task.train, index, controller.rate())
-            validation = validate() if epoch_end and task.validates else None
-            reading = Reading(len(index), epoch_end, loss, validation, population.sample)
+            loss = population.train(
+                task.train, index, controller.rate(), controller.setback.on_snapshot
+            )
+            epoch_sum = len(index) * loss + (epoch_sum if clock.offset else 0)
+            reading = Reading(len(index), epoch_end, loss, sample=population.sample)
+            if epoch_end:
+                logs = {"loss": epoch_sum / clock.length}
+                if task.validates:
+                    logs["val_loss"] = val = validate()
+                    reading.validation = Validation(val, val, count_rows(task.validation))
+                reading.watched = logs.get(task.patience.monitor) if task.patience else None
             verdict = controller.check(reading)
             population.order(verdict.save, verdict.undo)
             over = clock.epoch >= min(task.epochs, task.cut_off)
             if task.one_epoch_fits and epoch_end and not over:
                 controller.begin_fit(None)
-                population.order(~verdict.undo, verdict.undo)
+                population.order(~verdict.undo & ~controller.setback.comparing, verdict.undo)
 
-            ends = running & (over | controller.divergence.hopeless | controller.patience.spent)
+            ends = running & (over | controller.not_finite.hopeless | controller.patience.spent)
             decides = record and verdict.action is not None
             if decides or verdict.save.any() or ends.any():
                 now = test()
             saved = np.where(verdict.save, now, saved)
             if ends.any():
-                last = np.where(verdict.undo | bool(task.patience), saved, now)
+                last = np.where(verdict.undo, saved, now)
                 final = np.where(ends, log_loss(last, self.guess_loss), final)
                 running &= ~ends
             if decides:
@@ -148,8 +156,7 @@ class Episode:
                 if clock.finished or (task.patience and epoch_end):
                     loss = validate()
                     result = np.where(running & (loss < result[0]), [loss, test()], result)
-                    if task.patience:
-                        patience.count(loss)
+                    patience.count(loss, clock.epoch - 1)
                     running &= ~patience.spent
                     if not running.any() or clock.epoch >= task.cut_off:
                         break

@@ -118,8 +118,24 @@ class Population:
         """Have members saved to, or undone to, their snapshots before they next train."""
         self._save, self._undo = save, undo
 
-    def train(self, rows: Rows, index: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        """Train on the batches along `index`'s last axis, and return each member's mean loss."""
+    def train(
+        self,
+        rows: Rows,
+        index: np.ndarray,
+        rates: np.ndarray,
+        on_snapshot: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Train on the batches along `index`'s last axis, and return each member's mean loss.
+
+        Members that are `on_snapshot` train from their snapshots, and keep nothing of it.
+        """
+        if on_snapshot is not None and on_snapshot.any():
+            before, self._undo = self.state, self._undo | on_snapshot
+            losses = self.train(rows, index, rates)
+            self.state = [
+                _select(on_snapshot, *pair) for pair in zip(before, self.state, strict=True)
+            ]
+            return losses
         index = index.reshape(-1, index.shape[-1])
         total = np.zeros(self.size)
         for batches, count in _chunks(rows, index, 32):

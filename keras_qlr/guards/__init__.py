@@ -17,15 +17,16 @@ def _guards(*modules: str) -> tuple[type[Guard], ...]:
 
 # These judge a span before its losses are recorded, so that what they undo leaves no trace.
 BEFORE_RECORDING = _guards(
-    "divergence",
+    "not_finite",
     "opening",
     "weight_jump",
     "ceiling",
     "failed_raise",
+    "setback",
 )
 # These see the losses with the span added.
 AFTER_RECORDING = _guards(
-    "best_ending",
+    "best_weights",
     "limits",
 )
 REASONS = {

@@ -8,7 +8,10 @@ from keras_qlr.observation.view import View
 
 
 class FailedRaise(Guard, name="failed_raise"):
-    """Cuts by the root of the gain over the opening's rate, within limits."""
+    """Cuts by the root of the gain over the opening's rate, within limits.
+
+    It undoes nothing: whether the weights were harmed is for the setback guard to find out.
+    """
 
     reasons = {"raised_too_far": "the loss jumped after the rate was raised"}
 
@@ -27,4 +30,4 @@ class FailedRaise(Guard, name="failed_raise"):
             failed |= (view.last_factor > 1) & (view.val > best + self.val_rise * np.abs(best))
         cut = np.minimum(np.sqrt(anchor / view.base), self.mildest_cut).clip(self.deepest_cut)
         taken_back = failed & view.clock.open_ended
-        return Intervention(failed, "raised_too_far", cut, undo=True, takes_raise_back=taken_back)
+        return Intervention(failed, "raised_too_far", cut, takes_raise_back=taken_back)

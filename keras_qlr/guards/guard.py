@@ -19,11 +19,16 @@ class Intervention(NamedTuple):
             the policy is not asked.
         cause, factor, undo: The name of its reason, the factor on the base rate, and whether the
             run goes back to its snapshot.
-        overrules: Whether `factor` and `undo` also apply where an earlier guard has fired.
+        overrules: Whether `factor` and `undo` also apply where an earlier guard has fired. An
+            undo then gives the cause, unless that guard undid too.
         new_window: Whether the open window is dropped where this guard has its way.
-        new_level: The runs whose present loss counts as normal from now on.
-        takes_raise_back: The runs whose last decision no longer counts as a raise.
         floor, ceiling: Bounds on where the policy may move the base, whether or not it fires.
+        new_level: A loss that counts as normal from now on, or NaN.
+        save: The runs whose weights become their snapshots.
+        doubted: The runs whose weights must not, as they may be harmed.
+        allows_undo: The runs for which there is evidence for an undo by the policy.
+        forget_best: The runs whose validation is measured from the present reading on.
+        takes_raise_back: The runs whose last decision no longer counts as a raise.
     """
 
     where: np.ndarray | bool = False
@@ -32,10 +37,14 @@ class Intervention(NamedTuple):
     undo: np.ndarray | bool = False
     overrules: bool = False
     new_window: bool = False
-    new_level: np.ndarray | bool = False
-    takes_raise_back: np.ndarray | bool = False
     floor: np.ndarray | float = 0.0
     ceiling: np.ndarray | float = np.inf
+    new_level: np.ndarray | float = np.nan
+    save: np.ndarray | bool = False
+    doubted: np.ndarray | bool = False
+    allows_undo: np.ndarray | bool = False
+    forget_best: np.ndarray | bool = False
+    takes_raise_back: np.ndarray | bool = False
 
 
 class Guard(Part):
@@ -45,3 +54,6 @@ class Guard(Part):
 
     def check(self, view: View) -> Intervention | None:
         raise NotImplementedError
+
+    def follow(self, undo: np.ndarray) -> None:
+        """Called after a check at which some runs went back to their snapshots."""

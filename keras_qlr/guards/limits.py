@@ -3,7 +3,8 @@
 import numpy as np
 
 from keras_qlr.guards.guard import Guard, Intervention
-from keras_qlr.observation.parts import setting
+from keras_qlr.observation.losses import relative_change
+from keras_qlr.observation.parts import setting, state
 from keras_qlr.observation.view import View
 
 
@@ -12,12 +13,26 @@ class Limits(Guard, name="limits"):
     highest_gain = setting(1e4, 1, 1e9, "The highest base rate, over the opening's")
     blind_gain = setting(3, 1, 1e9, "The same for a pretrained model that has not been validated")
     highest = setting(3, 0.01, 1000, "The highest base rate, in the optimizer's unit")
+    endless_left = setting(
+        0.5,
+        0,
+        1,
+        "With no known end, the share of the first loss below which no raise passes the peak",
+    )
+
+    peak = state(0)  # The highest rate so far, since the opening.
 
     def check(self, view: View) -> Intervention:
         opening, losses = view.opening, view.losses
         blind = view.profile.pretrained & (opening.speed > 0) & np.isnan(losses.best_val)
         ceiling = opening.anchor * np.where(blind, self.blind_gain, self.highest_gain)
-        return Intervention(
-            floor=opening.anchor * self.lowest_gain,
-            ceiling=np.minimum(ceiling, self.highest * view.optimizer.unit(losses.highest)),
-        )
+        ceiling = np.minimum(ceiling, self.highest * view.optimizer.unit(losses.highest))
+        # Past the optimizer's own cap a raise would do nothing, and nor would the next cut.
+        ceiling = np.minimum(ceiling, view.optimizer.cap / view.envelope)
+        self.peak = np.maximum(self.peak, view.base * view.envelope * (not view.first_steps))
+        if view.clock.open_ended:  # Any epoch may be the last, with no decay to mend the harm.
+            left = 1 + relative_change(losses.window_loss, losses.highest, losses.zero)
+            ceiling = np.minimum(
+                ceiling, np.where(left < self.endless_left, self.peak / view.envelope, np.inf)
+            )
+        return Intervention(floor=opening.anchor * self.lowest_gain, ceiling=ceiling)

@@ -58,6 +58,7 @@ class LearningJob:
     command: str | None = None
 
     def run(self) -> Policy:
+        self.out = self.out and self.out.expanduser()
         options = self.options
         start = self._starting_policy()
         learner: Learner

@@ -29,6 +29,13 @@ def rate_variables(model: keras.Model) -> list[keras.Variable]:
     """The variables that set the model's rates. Raises if writing them would not steer it."""
     if getattr(model, "optimizer", None) is None:
         raise ValueError("The model has no optimizer. Compile it with one.")
+    if not leaf_optimizers(model.optimizer):  # A MultiOptimizer whose map is a function.
+        if not model.built:
+            raise ValueError(
+                "A MultiOptimizer whose map is a function needs a built model, as its rates are "
+                "unknown until then. Start the model with keras.Input."
+            )
+        _build(model)
     leaves = leaf_optimizers(model.optimizer)
     for name, value in sorted(vars(model).items(), key=lambda item: item[0].startswith("_")):
         held = value.values() if isinstance(value, dict) else value
@@ -55,11 +62,15 @@ def rate_variables(model: keras.Model) -> list[keras.Variable]:
 
 
 def state_variables(model: keras.Model) -> list[keras.Variable]:
-    """All that training changes. Builds the optimizer's slots, if it has none yet."""
+    """All that training may change. Builds the optimizer's slots, if it has none yet."""
+    _build(model)
+    return [*model.trainable_variables, *model.non_trainable_variables, *model.optimizer.variables]
+
+
+def _build(model: keras.Model) -> None:
     if not model.optimizer.built:
         with getattr(getattr(model, "distribute_strategy", None), "scope", nullcontext)():
             model.optimizer.build(model.trainable_variables)
-    return [*model.trainable_variables, *model.non_trainable_variables, *model.optimizer.variables]
 
 
 def batches_a_step(model: keras.Model) -> int:

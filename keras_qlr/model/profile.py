@@ -28,10 +28,22 @@ def profile_of(model: keras.Model) -> Profile:
     optimizer = leaf_optimizers(model.optimizer)[0]
     kinds = (kind.__name__ for kind in type(optimizer).__mro__)
     kind = next((kind for kind in kinds if kind in OPTIMIZERS), "Adam")
-    momentum = getattr(optimizer, "momentum" if kind in ("SGD", "RMSprop") else "beta_1", 0.0)
+    momentum = getattr(
+        optimizer, "momentum" if kind in ("SGD", "RMSprop", "Muon") else "beta_1", 0.0
+    )
     norms = (x for x in layers_in(model) if isinstance(x, keras.layers.BatchNormalization))
     batch_norm = max((float(norm.momentum) for norm in norms if norm.trainable), default=0.0)
-    return Profile(kind, momentum, pretrained, new_head, cross_entropy, batch_norm)
+    return Profile(
+        kind,
+        momentum,
+        pretrained,
+        new_head,
+        cross_entropy,
+        batch_norm,
+        warm_up_steps=int(getattr(optimizer, "warmup_steps", 0)),
+        capped=isinstance(optimizer, keras.optimizers.Adafactor),
+        steps_taken=steps_taken(model),
+    )
 
 
 def layers_in(model: keras.Model) -> list[keras.Layer]:

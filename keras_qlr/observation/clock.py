@@ -25,6 +25,7 @@ class Clock:
     offset: int = 0  # Steps into this epoch.
     steps: int = 0
     decided_at: int = 0
+    longest_span: int | None = None  # Set while a run needs its next check soon.
     open_ended: bool = False  # Whether the run has no known end, as in a loop of one-epoch fits.
 
     @property
@@ -53,6 +54,10 @@ class Clock:
 
     def span(self) -> int:
         """Steps from now to the next check."""
+        usual = self._usual_span()
+        return min(usual, self.longest_span or usual)
+
+    def _usual_span(self) -> int:
         if self.steps < 2:
             return 1
         left = self.length - self.offset

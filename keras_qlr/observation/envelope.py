@@ -36,7 +36,10 @@ class Envelope(Part, name="envelope"):
         longest = np.minimum(self.warm_up_epochs * epoch, self.warm_up_steps)
         if patience:
             longest = np.minimum(
-                longest, np.maximum(patience.epochs * clock.length, self.short_epoch)
+                longest,
+                np.maximum(
+                    (patience.epochs + patience.start_from_epoch) * clock.length, self.short_epoch
+                ),
             )
         whole_run = max(clock.planned - clock.position + clock.steps, 1)
         return np.minimum(whole_run * self.warm_up_share, longest)
@@ -50,13 +53,13 @@ class Envelope(Part, name="envelope"):
         falling = np.maximum(1 - (clock.position + middle) / clock.planned, self.last_share)
         return rising * falling * self.cooling
 
-    def cool(self, gained: np.ndarray, counter: PatienceCounter) -> None:
+    def cool(self, counter: PatienceCounter) -> None:
         """Lower the rate as patience runs out. The run would otherwise stop at full heat."""
         assert counter.patience
         epochs = counter.patience.epochs
         cools = (counter.waited > self.cooling_after * epochs) & (counter.waited <= epochs)
         colder = self.cooling * self.cooling_depth ** (cools / epochs)
-        self.cooling = np.where(gained, self.cooling**self.cooling_kept, colder)
+        self.cooling = np.where(counter.gained, self.cooling**self.cooling_kept, colder)
 
-    def begin_fit(self) -> None:
+    def begin_fit(self, renewed: np.ndarray) -> None:
         self.cooling = np.ones_like(self.cooling)

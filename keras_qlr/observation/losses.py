@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_qlr.observation.parts import Part, setting, state
+from keras_qlr.observation.parts import Part, state
 
 __all__ = ["FIRST_STEPS", "STEADY_STEPS", "Losses", "loss_zero", "relative_change"]
 
@@ -12,8 +12,6 @@ STEADY_STEPS = 8  # The mean loss of fewer is too noisy to call a setback.
 
 class Losses(Part, name="losses"):
     """Training and validation losses: their range, the open window's, and the snapshot's."""
-
-    first_save = setting(32, 0, 1000, "Without validation, the steps before the first snapshot")
 
     highest = state()  # Of the training losses of the first steps.
     lowest = state()
@@ -25,6 +23,10 @@ class Losses(Part, name="losses"):
     last_loss = state()
     slow_loss = state()
     saved_loss = state()
+    epoch_sum = state(0)
+    epoch_steps = state(0)
+    epoch_loss = state()  # The mean training loss of the last epoch.
+    first_epoch_loss = state()
     val = state()
     last_val = state()  # At the last decision.
     slow_val = state()
@@ -41,12 +43,19 @@ class Losses(Part, name="losses"):
     def window_loss(self) -> np.ndarray:
         return self.window_sum / self.window_steps
 
-    def accept_level(self, where: np.ndarray, loss: np.ndarray) -> None:
-        """Take `loss` as normal from now on: the data or the objective has changed."""
-        self.highest = np.where(where, loss, self.highest)
-        self.saved_loss = np.where(where, np.nan, self.saved_loss)
+    @property
+    def at_snapshot(self) -> np.ndarray:
+        """The training loss that the snapshot's weights had."""
+        return np.where(np.isnan(self.saved_loss), self.highest, self.saved_loss)
 
-    def add_training(self, loss: np.ndarray, steps: int, envelope: np.ndarray, first: bool) -> None:
+    def accept_level(self, loss: np.ndarray) -> None:
+        """Take `loss`, unless it is NaN, as normal: the data or the objective has changed."""
+        self.highest, self.level = np.fmax(self.highest, loss), np.fmax(self.level, loss)
+        self.last_loss = np.fmax(self.last_loss, loss)
+
+    def add_training(
+        self, loss: np.ndarray, steps: int, envelope: np.ndarray, first: np.ndarray
+    ) -> None:
         """Add a span to the open window. The loss is NaN for runs whose span does not count."""
         rising = first | np.isnan(self.highest)
         self.highest = np.where(rising, np.fmax(self.highest, loss), self.highest)
@@ -54,32 +63,43 @@ class Losses(Part, name="losses"):
         self.last_loss = np.where(np.isnan(self.last_loss), loss, self.last_loss)
         counted = steps * np.isfinite(loss)
         self.window_steps = self.window_steps + counted
-        self.window_sum = self.window_sum + np.where(counted, steps * loss, 0)
+        total = np.where(counted, steps * loss, 0)
+        self.window_sum, self.epoch_sum = self.window_sum + total, self.epoch_sum + total
+        self.epoch_steps = self.epoch_steps + counted
         self.window_envelope = self.window_envelope + counted * envelope
 
-    def add_validation(self, val: np.ndarray, epoch: int) -> np.ndarray:
-        """Add a reading, NaN for runs that have none. Returns the runs at a new best."""
+    def end_epoch(self, val: np.ndarray, epoch: int) -> None:
+        """Close the epoch, and add its validation reading, which is NaN for runs that have none."""
+        self.epoch_loss = self.epoch_sum / self.epoch_steps
+        self.first_epoch_loss = np.where(
+            np.isnan(self.first_epoch_loss), self.epoch_loss, self.first_epoch_loss
+        )
+        self.epoch_sum = self.epoch_steps = np.zeros_like(self.epoch_sum)
         best = np.isfinite(val) & ~(val > self.best_val)
         self.val = np.where(np.isfinite(val), val, self.val)
         self.best_val = np.where(best, val, self.best_val)
         self.best_epoch = np.where(best, epoch, self.best_epoch)
-        return best
 
-    def best_window(self, steps: int, warm_up: np.ndarray) -> np.ndarray:
-        """The runs without validation whose window is their best so far. The initial weights stay
-        in the snapshot for a while, as a start that was too hot shows late."""
-        due = np.isnan(self.best_val) & (steps > np.minimum(warm_up, self.first_save))
-        return due & ~(self.window_loss > self.saved_loss)
+    def forget_best(self, where: np.ndarray, epoch: int) -> None:
+        """Measure validation from the present reading on, where it is worse than the best."""
+        where = where & (self.val > self.best_val)
+        self.best_val, self.last_best, self.last_val, self.slow_val = (
+            np.where(where, np.fmax(self.val, earlier), earlier)
+            for earlier in (self.best_val, self.last_best, self.last_val, self.slow_val)
+        )
+        self.best_epoch = np.where(where, epoch, self.best_epoch)
 
     def follow(self, save: np.ndarray, undo: np.ndarray, restart: np.ndarray, steps: int) -> None:
         """Follow a verdict, and begin a new window for the runs in `restart`."""
         window_loss = self.window_loss
-        self.saved_loss = np.where(save, window_loss, self.saved_loss)
+        self.saved_loss = np.where(
+            save, np.where(self.window_steps, window_loss, self.last_loss), self.saved_loss
+        )
         self.val = np.where(undo, self.best_val, self.val)
         if not restart.any():
             return
         self.last_steps = np.where(restart, np.maximum(self.window_steps, 1), self.last_steps)
-        at_snapshot = np.where(np.isnan(self.saved_loss), self.highest, self.saved_loss)
+        at_snapshot = self.at_snapshot
         self.last_loss = np.where(undo, at_snapshot, np.where(restart, window_loss, self.last_loss))
         # The level falls with the loss at once, and rises half way.
         steady = np.where(restart & (self.window_steps >= STEADY_STEPS), window_loss, self.level)
@@ -98,8 +118,8 @@ class Losses(Part, name="losses"):
             for total in (self.window_steps, self.window_sum, self.window_envelope)
         )
 
-    def begin_fit(self) -> None:
-        self.saved_loss = self.last_loss
+    def begin_fit(self, renewed: np.ndarray) -> None:
+        self.saved_loss = np.where(renewed, self.last_loss, self.saved_loss)
         self.best_val = self.last_best = self.val
 
 

@@ -66,8 +66,8 @@ class Part:
         vars(self).update({key: values[f"{self.name}.{key}"] for key in self._settings})
         vars(self).update({key: np.full(runs, start, float) for key, start in self._state.items()})
 
-    def begin_fit(self) -> None:
-        """Called when a run goes on in another `fit`."""
+    def begin_fit(self, renewed: np.ndarray) -> None:
+        """Called when a run goes on in another `fit`, with the runs that get new snapshots."""
 
     def stored(self) -> dict[str, np.ndarray]:
         return {f"{self.name}.{key}": getattr(self, key) for key in self._state}

@@ -1,5 +1,6 @@
 """Counting epochs as Keras's `EarlyStopping` does."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +11,26 @@ __all__ = ["Patience", "PatienceCounter"]
 
 
 class Patience(NamedTuple):
-    """Early stopping: a run ends after `epochs` readings that gain no more than `min_delta`."""
+    """The arguments of an `EarlyStopping`, turned so that lower readings are better."""
 
     epochs: int
     min_delta: float = 0.0
-    validated: bool = True  # Whether it reads validation results, or else training ones.
+    monitor: str = "val_loss"
+    start_from_epoch: int = 0
+    baseline: float = math.inf
+
+    def on_losses(self) -> "Patience":
+        """The nearest patience for runs that measure nothing but their losses."""
+        if self.monitor in ("loss", "val_loss"):
+            return self
+        monitor = "val_loss" if self.monitor.startswith("val_") else "loss"
+        return Patience(self.epochs, 0.0, monitor, self.start_from_epoch)
 
 
 class PatienceCounter(Part, name="patience"):
     to_beat = state()
     waited = state(0)
+    gained = state(1)
 
     def __init__(self, values: Values, patience: Patience | None) -> None:
         super().__init__(values)
@@ -28,15 +39,20 @@ class PatienceCounter(Part, name="patience"):
     @property
     def spent(self) -> np.ndarray:
         """The runs that early stopping ends after the latest reading."""
-        return self.waited == (self.patience.epochs if self.patience else -1)
+        return (self.waited >= (self.patience.epochs if self.patience else np.inf)) & (
+            self.gained == 0
+        )
 
-    def count(self, value: np.ndarray) -> np.ndarray:
-        """Take an epoch's reading, where lower is better. Returns the runs that gained."""
-        assert self.patience
-        gained = np.isfinite(value) & ~(value >= self.to_beat)
+    def count(self, value: np.ndarray, epoch: int) -> bool:
+        """Take the reading of an epoch, numbered from 0. Says whether it counted."""
+        if not self.patience or epoch < self.patience.start_from_epoch:
+            return False
+        gained = (value < np.inf) & ~(value >= self.to_beat)
         self.to_beat = np.where(gained, value - self.patience.min_delta, self.to_beat)
-        self.waited = np.where(gained, 0, self.waited + 1)
-        return gained
+        resets = gained & (value < self.patience.baseline - self.patience.min_delta)
+        self.waited = np.where(resets, 0, self.waited + 1)
+        self.gained = gained | (epoch == 0)  # Keras never stops after the first epoch.
+        return True
 
-    def begin_fit(self) -> None:
-        self.to_beat, self.waited = np.full_like(self.waited, np.nan), np.zeros_like(self.waited)
+    def begin_fit(self, renewed: np.ndarray) -> None:
+        self.to_beat, self.waited = np.full_like(self.to_beat, np.nan), np.zeros_like(self.waited)

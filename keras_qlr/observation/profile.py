@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_qlr.observation.parts import Part, Values, setting
+from keras_qlr.observation.parts import Part, Values, setting, state
 
 __all__ = ["OPTIMIZERS", "OptimizerScale", "Profile"]
 
@@ -20,6 +20,9 @@ class Profile(NamedTuple):
     new_head: bool = False  # Whether a pretrained model's last layer is untrained.
     cross_entropy: bool = False  # Such a loss punishes overfitting much harder than others.
     batch_norm: float = 0.0  # The momentum of BatchNormalization's statistics; 0 without any.
+    warm_up_steps: int = 0  # Of a warm-up that the optimizer applies by itself.
+    capped: bool = False  # Whether it keeps its rate under 1 / sqrt(step), as Adafactor does.
+    steps_taken: int = 0
 
 
 class OptimizerScale(Part, name="optimizer"):
@@ -44,8 +47,13 @@ class OptimizerScale(Part, name="optimizer"):
     adagrad_unit = setting(10, 0.01, 1e4, _UNIT.format("Adagrad"))
     adadelta_unit = setting(100, 0.01, 1e4, _UNIT.format("Adadelta"))
 
+    steps = state(0)  # The optimizer's own count, which an undo rewinds.
+    saved_steps = state(0)
+
     def __init__(self, values: Values, profile: Profile) -> None:
         super().__init__(values)
+        self._profile = profile
+        self.steps = self.saved_steps = self.steps + profile.steps_taken
         kind = profile.optimizer.lower()
         # Their momentum adds steps up, where Adam's averages them.
         share = max(1 - profile.momentum, 0.01) if kind in ("sgd", "rmsprop") else 1.0
@@ -55,3 +63,20 @@ class OptimizerScale(Part, name="optimizer"):
     def unit(self, loss: np.ndarray) -> np.ndarray:
         """The unit / min(|loss|, 1), as a small loss has small gradients. Infinite without one."""
         return self._unit / np.clip(np.nan_to_num(np.abs(loss), nan=1), 1e-30, 1)
+
+    @property
+    def cap(self) -> np.ndarray | float:
+        """The highest rate that the optimizer would now apply."""
+        return 1 / np.sqrt(self.steps + 1) if self._profile.capped else np.inf
+
+    def applied(self, rate: np.ndarray, span: int) -> np.ndarray:
+        """What the optimizer makes of a rate, in the middle of the next `span` steps."""
+        warmed = (self.steps + (max(span, 1) + 1) / 2) / max(self._profile.warm_up_steps, 1)
+        return np.minimum(rate * np.minimum(warmed, 1), self.cap)
+
+    def follow(self, steps: np.ndarray, save: np.ndarray, undo: np.ndarray) -> None:
+        self.steps = np.where(undo, self.saved_steps, self.steps + steps)
+        self.saved_steps = np.where(save, self.steps, self.saved_steps)
+
+    def begin_fit(self, renewed: np.ndarray) -> None:
+        self.saved_steps = np.where(renewed, self.steps, self.saved_steps)

@@ -34,5 +34,6 @@ class Samples(Part, name="samples"):
         self.last_move = np.where(restart, np.where(undo, self.saved_move, move), self.last_move)
         self.decided = np.where(restart, self.checked, self.decided)
 
-    def begin_fit(self) -> None:
-        self.saved, self.saved_move = self.checked, self.last_move
+    def begin_fit(self, renewed: np.ndarray) -> None:
+        self.saved = np.where(renewed[:, None], self.checked, self.saved)
+        self.saved_move = np.where(renewed[:, None], self.last_move, self.saved_move)

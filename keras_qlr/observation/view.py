@@ -32,13 +32,16 @@ class View:
 
     Attributes:
         loss, val, sample: The reading's, with NaN or the last sample for what it lacks.
-        base, envelope: Those of the span that has just been trained.
+        base, envelope: Those of the span that has just been trained. The envelope includes any
+            warm-up or cap of the optimizer's.
         last_factor: What the last decision did to the base.
         epoch: The one that the span was in. The clock has moved on.
         first_steps: Whether the span began within the run's first steps.
         closes: Whether the span closes a window.
         validates_loss: Whether validation readings are comparable with the training loss.
-        cause, undo: What the guards before this one have decided.
+        on_snapshot: The runs that trained the span on their snapshots. Their `loss` is NaN.
+        restore: As `restore_best_weights`: "auto", True or False.
+        cause, undo, doubted, new_level: What the guards before this one have decided.
     """
 
     reading: Reading
@@ -53,8 +56,12 @@ class View:
     first_steps: bool
     closes: bool
     validates_loss: bool
+    on_snapshot: np.ndarray
+    restore: bool | str
     cause: np.ndarray
     undo: np.ndarray
+    doubted: np.ndarray
+    new_level: np.ndarray
     clock: Clock
     profile: Profile
     optimizer: OptimizerScale
@@ -65,19 +72,24 @@ class View:
     probe: WeightProbe | None
 
     @cached_property
+    def harmless_zero(self) -> np.ndarray:
+        """The zero for jumps of the loss. It is 0.5% of the first loss below the usual one, as a
+        solved task's loss jumps about harmlessly."""
+        zero = loss_zero(self.losses.lowest, np.fmax(self.losses.highest, self.loss))
+        return zero - 0.005 * (self.losses.highest - zero)
+
+    @cached_property
     def rise(self) -> np.ndarray:
         """The span's loss against the recent level; 0 for a span too short to tell."""
-        losses = self.losses
-        zero = loss_zero(losses.lowest, np.fmax(losses.highest, self.loss))
-        zero -= 0.005 * (losses.highest - zero)  # A solved task's loss jumps about harmlessly.
-        return relative_change(self.loss, losses.level, zero) * (self.reading.steps >= STEADY_STEPS)
+        steady = self.reading.steps >= STEADY_STEPS
+        return relative_change(self.loss, self.losses.level, self.harmless_zero) * steady
 
     @cached_property
     def move(self) -> np.ndarray:
         """The sampled weights' move over the open window."""
         return self.sample - self.samples.decided
 
-    @cached_property
+    @property
     def val_zero(self) -> np.ndarray:
         """The level from which validation readings are measured."""
         losses = self.losses

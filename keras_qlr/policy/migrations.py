@@ -8,16 +8,10 @@ __all__ = ["migrate"]
 
 # What was fixed in the code that read version 1. These stay as they are when the defaults change.
 _SETTINGS_OF_VERSION_1: dict[str, dict[str, float]] = {
-    "best_ending": {"rise": 1},
+    "best_weights": {"first_save": 32},
     "ceiling": {"after_rise": 0.7, "after_weight_jump": 0.5, "growth": 1.15, "rise": 0.5},
-    "divergence": {
-        "first_cut": 0.3,
-        "first_rise": 10,
-        "later_cut": 0.01,
-        "most_failures": 5,
-        "rise": 1,
-        "second_cut": 0.1,
-    },
+    "not_finite": {"first_cut": 0.3, "second_cut": 0.1, "later_cut": 0.01, "most_failures": 5},
+    "setback": {"rise": 1, "first_rise": 10, "cut": 0.3},
     "envelope": {
         "cooling_after": 0.3,
         "cooling_depth": 0.05,
@@ -37,7 +31,6 @@ _SETTINGS_OF_VERSION_1: dict[str, dict[str, float]] = {
         "val_rise": 0.1,
     },
     "limits": {"blind_gain": 3, "highest": 3, "highest_gain": 10000, "lowest_gain": 0.0001},
-    "losses": {"first_save": 32},
     "opening": {"batch_norm": 2, "highest": 0.3, "new_head": 2, "step_power": 0.75},
     "optimizer": {
         "adadelta_pace": 1,

@@ -34,7 +34,7 @@ def record_decision(
         "rate_before": rate_before,
         "rate": rate_before if controller.clock.finished else float(controller.rate()[0]),
         "loss": _finite(reading.loss),
-        "monitored": _finite(reading.validation),
+        "monitored": _finite(reading.validation.monitored if reading.validation else None),
         **dict.fromkeys(SIGNALS),
     }
     if cause == POLICY:
