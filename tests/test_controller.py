@@ -15,12 +15,12 @@ from keras_qlr.observation.patience import Patience, PatienceCounter
 from keras_qlr.observation.profile import Profile
 from keras_qlr.observation.reading import Reading, Validation
 from keras_qlr.observation.signals import SIGNALS
-from keras_qlr.observation.weights import WeightProbe, looks_trained
+from keras_qlr.observation.weights import Kernel, WeightProbe
 from keras_qlr.policy.chooser import Chooser
 from keras_qlr.policy.settings import NO_OPENING
 
 KEEP = RulePolicy((), NO_OPENING)
-PROBE = WeightProbe([("kernel", (4, 2))])
+PROBE = WeightProbe({0: Kernel((4, 2), 4)})
 ENVELOPE = Envelope(per_run([KEEP.settings], 1))
 NEW = Profile()
 
@@ -77,7 +77,7 @@ def test_envelope_warms_up_then_decays_linearly():
 @pytest.mark.parametrize(("step", "undone"), [(1e-3, False), (1.0, True)])
 def test_first_step_sets_the_rate_for_the_opening_speed(step, undone):
     start = np.ones((1, 8))
-    run = controller(RulePolicy((), {"opening.fresh": 0.4}))
+    run = controller(RulePolicy((), {"opening.fresh": 0.4}), steps=30, profile=Profile(depth=3))
     verdict = check(run, 1.0, sample=start + step)
     # A relative move of `step` in a kernel with a fan-in of 4 is a speed of 2 * step.
     assert run.rates.base[0] == pytest.approx(0.01 * 0.4 / (2 * step))
@@ -279,13 +279,14 @@ def test_each_run_of_a_population_follows_its_own_settings():
 def test_the_first_guard_that_fires_wins_and_the_tightest_ceiling_holds(monkeypatch):
     class Late(Guard):
         def check(self, view):
-            return Intervention(view.loss > 4, "late", 0.9, ceiling=0.02)
+            return Intervention(view.loss > 3.5, "late", 0.9, ceiling=0.02)
 
     monkeypatch.setattr(guards, "AFTER_RECORDING", (*guards.AFTER_RECORDING, Late))
-    run = controller(RulePolicy([Rule({"epochs": (1, None)}, "x10")], NO_OPENING), runs=3)
+    eager = RulePolicy([Rule({"epochs": (1, None)}, "x10")], NO_OPENING | {"trial.windows": 0})
+    run = controller(eager, runs=3)
     run_epochs(run, [np.full(3, 3.0)] * 2)
     assert run.rates.base == pytest.approx([0.02] * 3)
-    verdict = check(run, [3, 4.2, np.inf])
+    verdict = check(run, [3, 3.6, np.inf])
     assert verdict.cause.tolist() == ["policy", "late", "not_finite"]
     assert verdict.factor == pytest.approx([1, 0.9, 0.3])
 
@@ -323,10 +324,5 @@ def test_the_rate_stays_finite_and_in_bounds_whatever_happens(name, readings, lo
 
 @given(st.lists(st.integers(1, 3000), min_size=1, max_size=5))
 def test_the_weight_sample_is_small_and_never_empty(shape):
-    where = WeightProbe([("kernel", tuple(shape))]).slices[0]
+    where = WeightProbe({0: Kernel(tuple(shape), 1)}).slices[0]
     assert 1 <= np.broadcast_to(0, shape)[where].size <= 384
-
-
-def test_trained_models_are_told_from_fresh_ones():
-    assert not looks_trained([np.zeros(8), np.ones(8), np.repeat([0, 1, 0, 0], 4)])
-    assert looks_trained([np.linspace(-0.1, 0.1, 8), np.zeros(8)])

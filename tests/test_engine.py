@@ -59,7 +59,7 @@ def test_a_diverged_member_leaves_the_others_alone_and_can_be_undone():
         ("default", 1e-3, "unvalidated"),
         ("default", 1e-3, "stopped early"),
         ("default", 1e-3, "one-epoch fits"),
-        ("loss-only", 1.0, "diverging"),
+        ("loss-only", 10.0, "diverging"),
     ],
 )
 def test_the_engine_and_the_callback_take_the_same_actions(name, start, kind):
@@ -68,7 +68,7 @@ def test_the_engine_and_the_callback_take_the_same_actions(name, start, kind):
             (keras.optimizers.SGD if kind == "diverging" else keras.optimizers.Adam)(start)
         )
         if kind == "pretrained":
-            fit(model, [], epochs=2)
+            fit(model, [], epochs=30)
         return model
 
     patience = Patience(4, 0.02) if kind == "stopped early" else None
@@ -96,6 +96,7 @@ def test_the_engine_and_the_callback_take_the_same_actions(name, start, kind):
         for state, action in zip(runs.state[chosen, 0], runs.action[chosen, 0], strict=True)
     ]
     assert runs.score[0] == pytest.approx(log_loss(np.array(error(model)), 1.0), abs=0.02)
+    assert any(d["pretrained"] for d in decisions) == (kind == "pretrained")
     if kind == "diverging":
         assert any(d["undone"] and d["cause"] != "best_was_earlier" for d in decisions)
 

@@ -17,7 +17,7 @@ from .helpers import GOOD, VAL, Charge, Sabotage, Spy, Y, error, fit, make_data,
 DIGITS, LABELS = load_digits(return_X_y=True)
 ORDER = np.random.default_rng(0).permutation(len(LABELS))
 DIGITS, LABELS = (DIGITS[ORDER] / 16).astype("float32"), LABELS[ORDER]
-KEEP = RulePolicy(())
+KEEP = RulePolicy((), {"opening.fresh": 0.8, "opening.depth_power": 0, "opening.length_power": 0})
 
 
 def classifier(optimizer="adam", **options):

@@ -16,7 +16,8 @@ from keras_qlr.jobs.learning_job import LearningJob
 from keras_qlr.jobs.options import JobOptions
 from keras_qlr.learning.pools import HAND_WRITTEN
 from keras_qlr.tasks.datasets import draw_data
-from keras_qlr.tasks.mix import NETWORKS, Mix
+from keras_qlr.tasks.generator import draw_network
+from keras_qlr.tasks.mix import Mix
 
 from .helpers import X, Y, make_model
 
@@ -132,10 +133,17 @@ def test_a_worse_policy_is_not_passed_off_as_an_improvement(monkeypatch, capsys)
 
 @pytest.mark.parametrize("held_out", [False, True])
 def test_every_network_of_the_mix_has_finite_data(held_out):
-    for seed, net in enumerate(NETWORKS):
+    for seed in range(Mix().cycle):
+        net = draw_network(seed, held_out)
         x, y = draw_data(net, 300, held_out, np.random.default_rng(seed))
         assert len(x) == len(y) == 300
         assert np.isfinite(x).all() and len(np.unique(y)) > 1
+
+
+def test_the_mix_has_no_repeats_and_validates_on_families_that_learning_never_sees():
+    learned, held_out = ({draw_network(n, side) for n in range(200)} for side in (False, True))
+    assert len(learned) == 200
+    assert not {net.family for net in learned} & {net.family for net in held_out}
 
 
 @pytest.mark.parametrize(

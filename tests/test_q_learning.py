@@ -5,7 +5,8 @@ from keras_qlr import Rule, RulePolicy
 from keras_qlr.learning.experience import Advantages, Explorer, advantages
 from keras_qlr.learning.leaderboard import Leaderboard
 from keras_qlr.learning.q_learning import Transitions, action_values, lambda_returns
-from keras_qlr.learning.runs import Runs, log_loss
+from keras_qlr.learning.runs import Runs, log_loss, regrets
+from keras_qlr.learning.settings_search import SettingsSearch, Variations
 from keras_qlr.learning.table_fit import fit_table
 from keras_qlr.observation.signals import SIGNALS
 from keras_qlr.policy.actions import ACTIONS, FACTORS, UNDOES
@@ -57,7 +58,7 @@ def test_a_table_recovers_the_best_actions_from_noisy_advantages():
     signals = rng.random((count, len(SIGNALS)))
     best = np.where(signals[:, speed] < 0.5, np.log(3), np.log(0.3))
     action = rng.integers(1, len(ACTIONS), count)
-    advantage = 0.05 * (best**2 - (np.log(FACTORS[action]) - best) ** 2) - 0.1 * UNDOES[action]
+    advantage = 0.15 * (best**2 - (np.log(FACTORS[action]) - best) ** 2) - 0.1 * UNDOES[action]
     samples = Advantages(
         signals, action, np.zeros(count, int), advantage + rng.normal(0, 0.1, count)
     )
@@ -67,7 +68,7 @@ def test_a_table_recovers_the_best_actions_from_noisy_advantages():
 
 def test_scores_are_logs_of_floored_and_capped_losses():
     scores = log_loss(np.array([0.45, 0, 7, np.nan, -1, -2]), guess_loss=1)
-    assert np.exp(scores[:4]) == pytest.approx([0.5, 0.05, 1.25, 1.25])
+    assert np.exp(scores[:4]) == pytest.approx([0.46, 0.01, 1.21, 1.21])
     assert scores[5] < scores[4] < scores[1]
 
 
@@ -100,7 +101,7 @@ def test_exploration_spares_the_first_run_and_never_repeats_the_greedy_action():
     assert {eager.choose(signals[:2])[1][0] for _ in range(100)} == {greedy}
 
 
-def test_an_advantage_is_the_fall_in_final_log_loss_that_its_action_brought():
+def test_an_advantage_is_the_fall_in_final_regret_that_its_action_brought():
     worth = np.linspace(0, -0.4, len(ACTIONS))  # Keeping is greedy, and is worth 0.
     rng, populations = np.random.default_rng(0), []
     for level in rng.normal(size=150):  # Tasks differ far more than actions do.
@@ -112,4 +113,32 @@ def test_an_advantage_is_the_fall_in_final_log_loss_that_its_action_brought():
         populations.append(Runs(score, blank, 0 * action, action, action >= 0, hidden))
     found = advantages(populations, RulePolicy(()), trace_decay=0.9)
     assert len(found.action) > 200 and found.action.all() and not found.greedy.any()
-    assert found.advantage == pytest.approx(worth[found.action], abs=0.01)
+    assert found.advantage == pytest.approx(-regrets(-worth)[found.action], abs=0.01)
+
+
+def test_a_ruined_run_counts_for_more_than_its_gap():
+    assert regrets(np.array([3, 3.1, 4])) == pytest.approx([0, 0.1, 1.8])
+
+
+def test_a_table_keeps_the_rate_where_its_samples_are_only_noise():
+    rng, count = np.random.default_rng(0), 3000
+    signals, action = rng.random((count, len(SIGNALS))), rng.integers(1, len(ACTIONS), count)
+    samples = Advantages(signals, action, 0 * action, rng.normal(0, 0.3, count))
+    chosen = Chooser([fit_table(samples, RulePolicy(()), list(SIGNALS))]).choose(signals)[1]
+    assert np.mean(chosen == ACTIONS.index("keep")) > 0.9
+
+
+def test_the_settings_search_moves_what_matters_and_leaves_the_rest():
+    start, rng = RulePolicy(()).settings, np.random.default_rng(0)
+    search, best = SettingsSearch(start), 3 * start["opening.fresh"]
+
+    def task():
+        deviations = search.ask(8, rng)
+        speeds = np.array([search.settings(d)["opening.fresh"] for d in deviations])
+        return Variations(deviations, 0.2 * np.log(speeds / best) ** 2 + rng.normal(0, 0.1, 8))
+
+    for _ in range(6):
+        search.tell([task() for _ in range(400)], rng)
+    found = search.settings()
+    assert found.pop("opening.fresh") == pytest.approx(best, rel=0.15)
+    assert found == pytest.approx({name: start[name] for name in found}, rel=0.3)

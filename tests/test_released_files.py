@@ -11,7 +11,9 @@ import pytest
 
 from keras_qlr import QLearningRateScheduler, load_policy
 from keras_qlr.cli.learn import main
+from keras_qlr.jobs.checkpoint_migrations import migrate
 from keras_qlr.jobs.learning_job import LearningJob
+from keras_qlr.observation.signals import SIGNALS
 from keras_qlr.policy.files import from_json
 
 from .helpers import fit, make_model, rate
@@ -60,11 +62,16 @@ def test_a_learn_checkpoint_is_taken_up_whole(method, tmp_path, monkeypatch, cap
         f"--data ionosphere --epochs 2 --rounds 2 --method {method} --out {tmp_path}/p.json".split()
     )
     assert "Resuming after round 1" in capsys.readouterr().out
+    names = migrate({"format_version": 1}, {})[1]["signal_names"]
+    columns = [list(SIGNALS).index(name) for name in names]
     with np.load(path) as stored:
         for name in set(stored) - {"header"}:
             old, new = stored[name], np.array(found[name])
             if old.dtype.kind == "U":
                 old, new = ([from_json(str(text)) for text in np.ravel(x)] for x in (old, new))
                 assert new == old
+            elif name == "signals":  # Those added since are 0.
+                np.testing.assert_array_equal(new[:, columns], old)
+                assert not np.delete(new, columns, axis=1).any()
             else:
                 np.testing.assert_array_equal(new, old)

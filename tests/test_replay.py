@@ -15,7 +15,7 @@ from keras_qlr.observation.patience import Patience
 from keras_qlr.observation.profile import Profile
 from keras_qlr.observation.reading import Reading, Validation
 from keras_qlr.observation.signals import SIGNALS
-from keras_qlr.observation.weights import WeightProbe
+from keras_qlr.observation.weights import Kernel, WeightProbe
 from keras_qlr.policy.actions import ACTIONS
 from keras_qlr.policy.chooser import Chooser
 from keras_qlr.policy.files import from_json
@@ -24,6 +24,17 @@ from .test_released_files import released
 
 RUNS = json.loads(released("runs.json"))
 WITH_HIGH_LOSSES = ("diverging", "raised too far", "loss only", "eager one-epoch loop")
+NEWER_GUARDS_OFF = {
+    "best_weights.drift": 0,
+    "collapse.most": 0,
+    "limits.cold_highest": 3,
+    "limits.endless_left": 0,
+    "run_of_cuts.deepest": 0,
+    "setback.least_rise": 100,
+    "trial.latest": 1,
+    "trial.windows": 0,
+    "trial.worse": 1000,
+}
 
 
 def one(value):
@@ -35,7 +46,8 @@ def begin(policy, fit, earlier):
     plan = RunPlan(
         range(*fit["epochs"]), fit["epoch_steps"], patience, tuple(fit["bounds"]), restore=True
     )
-    probe = WeightProbe([(name, tuple(shape)) for name, shape in fit["variables"]])
+    shapes = {place: tuple(shape) for place, (_, shape) in enumerate(fit["variables"])}
+    probe = WeightProbe({i: Kernel(s, np.prod(s[:-1])) for i, s in shapes.items() if len(s) > 1})
     profile = Profile(**fit["profile"])
     run = Controller(
         Chooser([policy]), plan, one(fit["rate"]), profile, probe, lambda: one(fit["sample"])
@@ -49,9 +61,7 @@ def begin(policy, fit, earlier):
 @pytest.mark.parametrize("name", RUNS)
 def test_a_recorded_run_replays(name):
     policy, run = from_json(released(f"{RUNS[name]['policy']}.json")), None
-    policy = replace(
-        policy, settings={**policy.settings, "best_weights.drift": 0, "limits.endless_left": 0}
-    )
+    policy = replace(policy, settings={**policy.settings, **NEWER_GUARDS_OFF})
     for event in RUNS[name]["events"]:
         if event["event"] == "fit":
             run = begin(policy, event, run)

@@ -64,8 +64,8 @@ def test_a_deep_network_under_momentum_is_not_ruined_from_any_initialisation():
 
 @pytest.mark.parametrize("new_head", [False, True])
 def test_a_pretrained_model_and_its_new_head_are_recognised(new_head):
-    model, callback = make_model("adam"), QLearningRateScheduler()
-    fit(model, [], epochs=2)
+    model, callback = make_model(optimizers.Adam(0.01)), QLearningRateScheduler()
+    fit(model, [], epochs=10)
     if new_head:
         model = keras.Sequential([keras.Input((4,)), model.layers[0], keras.layers.Dense(1)])
     model.compile("adam", "mse")

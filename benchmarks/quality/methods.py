@@ -38,7 +38,9 @@ def _policy(method: str) -> keras_qlr.Policy:
     if variant in _OPENING_FACTORS:
         policy = _policy(name)
         return replace(policy, settings=scale_opening(policy.settings, _OPENING_FACTORS[variant]))
-    return keras_qlr.RulePolicy(()) if method == "keep" else keras_qlr.load_policy(method)
+    if method == "keep":
+        return keras_qlr.RulePolicy((), keras_qlr.load_policy().settings)
+    return keras_qlr.load_policy(method)
 
 
 def optimizer_name(optimizer: keras.Optimizer) -> str:

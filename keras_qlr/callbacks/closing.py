@@ -3,7 +3,6 @@
 from keras_qlr.callbacks.carry_over import Scored
 from keras_qlr.callbacks.messages import warn
 from keras_qlr.callbacks.steered_run import SteeredRun
-from keras_qlr.observation.losses import relative_change
 
 __all__ = ["warn_of_failures", "warn_of_harm"]
 
@@ -29,7 +28,7 @@ def warn_of_harm(run: SteeredRun, before: Scored | None, now: Scored) -> None:
         return
     advice = "Try a lower `max_lr`, or freeze more layers."
     last = losses.at_snapshot if run.waiting_undo else losses.last_loss
-    if relative_change(last, losses.highest, losses.zero)[0] > _WORSE_IN_TRAINING:
+    if last[0] - losses.highest[0] > _WORSE_IN_TRAINING * abs(losses.highest[0]):
         warn(
             "The model came into this fit with a training loss of at most "
             f"{losses.highest[0]:.4g}, and leaves it with {last[0]:.4g}. {advice}"

@@ -27,6 +27,7 @@ class Options:
     max_lr: float
     verbose: int
     restore: bool | str
+    pretrained: bool | str
 
 
 @dataclass

@@ -39,6 +39,8 @@ class QLearningRateScheduler(keras.callbacks.Callback):
         verbose: 1 prints a line for each change, with the reason.
         restore_best_weights: "auto" ends on an earlier epoch only if that is plainly the better
             model. True ends on the epoch with the best `monitor`, and False on the last.
+        pretrained: whether the model comes trained, and so needs gentler rates. "auto" tells
+            from its weights.
 
     Attributes:
         decisions: a dict for each decision and epoch end of the latest `fit`, ready for
@@ -59,6 +61,7 @@ class QLearningRateScheduler(keras.callbacks.Callback):
         verbose: int = 0,
         *,
         restore_best_weights: bool | str = "auto",
+        pretrained: bool | str = "auto",
     ) -> None:
         super().__init__()
         highest = math.inf if max_lr is None else max_lr
@@ -72,13 +75,10 @@ class QLearningRateScheduler(keras.callbacks.Callback):
             raise ValueError(f'monitor must be a name such as "val_loss", got {monitor!r}.')
         if mode not in ("auto", "min", "max"):
             raise ValueError(f'mode must be "auto", "min" or "max", got {mode!r}.')
-        if restore_best_weights not in ("auto", True, False):
-            raise ValueError(
-                f'restore_best_weights must be "auto", True or False, got {restore_best_weights!r}.'
-            )
-        restore = "auto" if restore_best_weights == "auto" else bool(restore_best_weights)
+        restore = _auto_or_bool("restore_best_weights", restore_best_weights)
+        choices = restore, _auto_or_bool("pretrained", pretrained)
         self._results = Results(load_policy(policy))
-        self._options = Options(monitor, mode, float(min_lr), float(highest), verbose, restore)
+        self._options = Options(monitor, mode, float(min_lr), float(highest), verbose, *choices)
         self._neighbours = Neighbours()
         self._driver: Driver | None = None  # Only during a fit, or after one that was cut short.
 
@@ -137,3 +137,9 @@ class QLearningRateScheduler(keras.callbacks.Callback):
         """Copies and pickles hold the arguments and the results, never the model."""
         idle = {"_driver": None, "_neighbours": Neighbours()}
         return vars(self) | vars(keras.callbacks.Callback()) | idle
+
+
+def _auto_or_bool(name: str, value: bool | str) -> bool | str:
+    if value not in ("auto", True, False):
+        raise ValueError(f'{name} must be "auto", True or False, got {value!r}.')
+    return value if value == "auto" else bool(value)

@@ -31,8 +31,8 @@ class CEPolicySearch(QLearningRateScheduler):
         max_seconds: bounds a search with data.
         trial_epochs: without data, the length of a trial; by default an eighth of the run.
         seed: makes the search repeatable, as long as `max_seconds` does not cut it short.
-        monitor, mode, min_lr, max_lr, restore_best_weights: as for `QLearningRateScheduler`. A
-            search with data always compares policies by loss.
+        monitor, mode, min_lr, max_lr, restore_best_weights, pretrained: as for
+            `QLearningRateScheduler`. A search with data always compares policies by loss.
         verbose: 1 shows the search's progress, and 2 each change of rate too.
 
     Attributes:
@@ -62,6 +62,7 @@ class CEPolicySearch(QLearningRateScheduler):
         max_lr: float | None = None,
         verbose: int = 1,
         restore_best_weights: bool | str = "auto",
+        pretrained: bool | str = "auto",
     ) -> None:
         super().__init__(
             "default",
@@ -71,6 +72,7 @@ class CEPolicySearch(QLearningRateScheduler):
             max_lr,
             verbose > 1,
             restore_best_weights=restore_best_weights,
+            pretrained=pretrained,
         )
         named = pool in ("hand-written", "random")
         if not named and not (len(pool) and all(isinstance(rule, Rule) for rule in pool)):

@@ -13,6 +13,7 @@ from keras_qlr.callbacks.search_strategy import SearchStrategy
 from keras_qlr.engine.population import population_size, working_engine
 from keras_qlr.jobs.model_search import ModelSearch
 from keras_qlr.learning.rule_search import Generation
+from keras_qlr.model.profile import profile_of
 from keras_qlr.model.snapshot import Snapshot
 from keras_qlr.tasks.resplit import as_rows, resplit_tasks
 from keras_qlr.tasks.task import Rows, count_rows, take_rows
@@ -62,6 +63,7 @@ class SearchOnCopies(SearchStrategy):
             small = model.count_params() * batch_size < 100_000
             size = population_size(model, batch_size, 32 if small else 8)
             engine, size = working_engine(model, train, batch_size, size)
+            engine.profile = profile_of(model, fit.options.pretrained)
             tasks = resplit_tasks(model, train, validation, batch_size, len(epochs), self.rng)
             patience = fit.patience and fit.patience.on_losses()
             tasks = (replace(task, bounds=fit.bounds, patience=patience) for task in tasks)

@@ -14,13 +14,13 @@ from keras_qlr.callbacks.readings import read_validation, read_watched
 from keras_qlr.control.controller import Controller
 from keras_qlr.control.plan import RunPlan
 from keras_qlr.control.verdict import Verdict
+from keras_qlr.model.kernels import probe_of
 from keras_qlr.model.meters import LossMeter, sample_weights
 from keras_qlr.model.optimizers import batches_a_step
 from keras_qlr.model.profile import profile_of
 from keras_qlr.model.snapshot import Snapshot
 from keras_qlr.observation.reading import Reading
 from keras_qlr.observation.view import NONE
-from keras_qlr.observation.weights import WeightProbe
 from keras_qlr.policy.chooser import Chooser
 from keras_qlr.policy.policies import Policy
 from keras_qlr.reports.decisions import Decision, explain_decision, record_decision
@@ -60,17 +60,18 @@ class SteeredRun:
         self._last_span: Reading | None = None  # An epoch's, from before validation.
         self._set_aside: Snapshot | None = None  # The model's weights, while it has the snapshot's.
         self._overruled = False
-        probe = WeightProbe.of(model.trainable_variables)
+        probe = probe_of(model)
         steps = max(batches // self._accumulated, 1) if batches else None
         validates_loss = options.monitor == "val_loss"
         self.controller = Controller(
             Chooser([policy]),
             RunPlan(epochs, steps, fit.patience, fit.bounds, validates_loss, options.restore),
             np.array([max(fit.rates.given)]),
-            profile_of(model),
+            profile_of(model, options.pretrained),
             probe,
             partial(sample_weights, model, probe),
         )
+        self._initial = self.snapshot.compact_copy() if self.controller.may_start_over else {}
 
     @property
     def final_logs(self) -> Mapping[str, float]:
@@ -173,6 +174,9 @@ class SteeredRun:
         if verdict.save[0] and (reading.epoch_end or self.snapshot.model_is_finite()):
             self.snapshot.save()
             self.saved_logs = {}
+        if verdict.starts_over[0]:
+            self.snapshot.load(self._initial)
+            self.saved_logs = {}
         self.undone |= bool(verdict.undo[0]) and verdict.cause[0] != "calibration"
         if verdict.cause[0] != NONE or reading.epoch_end:
             rate = max(self.fit.rates.written)
@@ -211,5 +215,6 @@ class SteeredRun:
     def resume(self, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
         """Take up a run from its `export`, keeping this one's planned end."""
         self.controller.resume(header, arrays)
+        self._initial = {}
         self._spare_batches, self.saved_logs = header["spare_batches"], header["saved_logs"]
         self.waiting_undo = header.get("waiting_undo")

@@ -8,7 +8,9 @@ import argparse
 import os
 import shlex
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from keras_qlr.jobs.options import DEFAULT_MINUTES, JobOptions
@@ -49,6 +51,23 @@ def _parser() -> argparse.ArgumentParser:
     add("--workers", type=int, default=1, help="local processes")
     add("--scheduler", metavar="ADDRESS", help="a Dask scheduler on a trusted network")
     return parser
+
+
+@contextmanager
+def _compiled_once() -> Iterator[None]:
+    """Have JAX keep the mix's compiled networks on disk, for all rounds and local workers."""
+    with tempfile.TemporaryDirectory() as folder:
+        wanted = {
+            "JAX_COMPILATION_CACHE_DIR": folder,
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        }
+        added = {name: value for name, value in wanted.items() if name not in os.environ}
+        os.environ.update(added)
+        try:
+            yield
+        finally:
+            for name in added:
+                del os.environ[name]
 
 
 def _learn(args: argparse.Namespace, command: str) -> None:
@@ -99,7 +118,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     args = _parser().parse_args(argv)
     try:
-        _learn(args, f"{_PROGRAM} {shlex.join(argv)}")
+        with nullcontext() if args.data else _compiled_once():
+            _learn(args, f"{_PROGRAM} {shlex.join(argv)}")
     except (ValueError, OSError, ImportError) as error:
         print("error:", *str(error).split(), file=sys.stderr)
         return 1

@@ -62,7 +62,7 @@ class Controller:
         first_sample: Callable[[], np.ndarray],
     ) -> None:
         runs = len(start_rate)
-        values = per_run([policy.settings for policy in chooser.policies], runs)
+        values = per_run(chooser.settings, runs)
         self.rates = _Rate(values)
         self.chooser, self.plan, self.profile = chooser, plan, profile
         self.probe = probe if any(policy.reads_weights for policy in chooser.policies) else None
@@ -73,11 +73,13 @@ class Controller:
         self.patience = PatienceCounter(values, plan.patience)
         sample = first_sample().astype(float) if self.probe else np.zeros((runs, 0))
         self.samples = Samples(values, sample)
+        # The driver has the initial weights only in the process and the fit that began with them.
+        self.may_start_over = self.probe is not None and plan.restore is not True
         self._before = [guard(values) for guard in guards.BEFORE_RECORDING]
         self._after = [guard(values) for guard in guards.AFTER_RECORDING]
         self.opening, self.not_finite = self._guard(Opening), self._guard(NotFinite)
         self.setback = self._guard(Setback)
-        self.opening.begin(self.rates.base, profile, self.optimizer)
+        self.opening.begin(self.rates.base, profile, self.optimizer, self.clock.planned)
 
     def rate(self) -> np.ndarray:
         """Each run's rate until the next check. The first step takes the start rate as it is."""
@@ -107,7 +109,9 @@ class Controller:
         self.rates.base = np.clip(orders.moved(view.base), *self.plan.bounds)
         self._follow(view, orders)
         factor = self.rates.base / view.base
-        return Verdict(orders.save, orders.undo, orders.cause, factor, signals, row, action)
+        return Verdict(
+            orders.save, orders.undo, orders.starts_over, orders.cause, factor, signals, row, action
+        )
 
     def _advance(self, reading: Reading, orders: Orders) -> View:
         """Move the clock over the span that was read, and return the view of it."""
@@ -130,6 +134,8 @@ class Controller:
             base=self.rates.base,
             envelope=envelope,
             last_factor=self.rates.last_factor,
+            began=self.envelope.began,
+            may_start_over=self.may_start_over,
             warm_up=self.envelope.warm_up(clock, self.plan.patience),
             epoch=epoch,
             first_steps=first_steps,
@@ -167,6 +173,10 @@ class Controller:
     def _follow(self, view: View, orders: Orders) -> None:
         """Bring what is remembered in line with what the driver is about to do."""
         save, undo = orders.save, orders.undo
+        if orders.starts_over.any():
+            self.envelope.warm_up_again(orders.starts_over, self.clock)
+            for part in self._parts():
+                part.start_over(orders.starts_over)
         restart = undo | (view.closes | orders.new_window) & (self.losses.window_steps > 0)
         self.losses.follow(save, undo, restart, self.clock.steps)
         self.samples.follow(view.sample, save, undo, restart)
@@ -182,7 +192,7 @@ class Controller:
         Args:
             epochs: where it ends, or None if more fits may follow, with no known end.
         """
-        clock, renewed = self.clock, ~self.setback.comparing
+        clock, renewed, self.may_start_over = self.clock, ~self.setback.comparing, False
         if clock.epoch > 1 and not clock.open_ended:  # Raises in a decay were never tried in full.
             self.rates.base = np.minimum(self.rates.base, self.opening.anchor)
         clock.extend(epochs, self.plan.epoch_steps)
@@ -198,6 +208,7 @@ class Controller:
         """Take up what `export` gave, keeping this run's planned end."""
         self.clock = replace(self.clock, **header["clock"] | {"epochs": self.clock.epochs})
         self.profile = self.profile._replace(**header["profile"])
+        self.may_start_over = False
         for part in self._parts():
             part.restore(arrays)
 

@@ -14,7 +14,8 @@ _JOINS: dict[str, np.ufunc] = {
     "ceiling": np.minimum,
     "new_level": np.fmax,
     **dict.fromkeys(
-        ("save", "doubted", "allows_undo", "forget_best", "takes_raise_back"), np.logical_or
+        ("save", "doubted", "allows_undo", "forget_best", "takes_raise_back", "starts_over"),
+        np.logical_or,
     ),
 }
 
@@ -27,6 +28,7 @@ class Orders:
         self.factor = np.ones(runs)
         self.undo, self.new_window, self.save, self.doubted = np.zeros((4, runs), bool)
         self.allows_undo, self.forget_best, self.takes_raise_back = np.zeros((3, runs), bool)
+        self.starts_over = np.zeros(runs, bool)
         self.floor, self.ceiling = np.zeros(runs), np.full(runs, np.inf)
         self.new_level = np.full(runs, np.nan)
 

@@ -15,6 +15,7 @@ class Verdict:
 
     save: np.ndarray
     undo: np.ndarray
+    starts_over: np.ndarray  # Of those undone, the runs that first get their first snapshots back.
     cause: np.ndarray  # "none", "policy" or one of the guards' causes.
     factor: np.ndarray
     signals: np.ndarray | None  # These three are None between decisions.

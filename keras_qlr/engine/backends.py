@@ -14,7 +14,7 @@ import numpy as np
 from keras_qlr.model.optimizers import state_variables
 from keras_qlr.model.variables import read_values, to_numpy, write_values
 
-__all__ = ["COMPILING", "Backend", "State", "backend_for"]
+__all__ = ["COMPILING", "Backend", "State", "backend_for", "forget_compiled"]
 
 State = list[Any]
 
@@ -29,6 +29,14 @@ class Backend(Protocol):
 
 def backend_for(model: keras.Model, compiled: bool) -> Backend:
     return COMPILING.get(keras.backend.backend() if compiled else "", _Plain)(model)
+
+
+def forget_compiled() -> None:
+    """Free the programs of engines that are gone. Only JAX keeps them."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        jax.clear_caches()
 
 
 def _batch(batches: Any, step: Any) -> Any:

@@ -1,9 +1,10 @@
 """Training a population on one task from start to end."""
 
+import copy
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from keras_qlr.learning.runs import Runs, log_loss
 from keras_qlr.model.optimizers import batches_a_step
 from keras_qlr.model.variables import to_numpy
 from keras_qlr.observation.clock import Clock
+from keras_qlr.observation.envelope import MEAN_ENVELOPE
 from keras_qlr.observation.parts import per_run
 from keras_qlr.observation.patience import PatienceCounter
 from keras_qlr.observation.reading import Reading, Validation
@@ -46,15 +48,17 @@ class Episode:
         redraw = task.redraw and not engine.profile.pretrained
         self.start = engine.redrawn(np.random.default_rng(task.seed)) if redraw else engine.initial
         self.profile = engine.profile
-        if task.pretraining:
-            self.profile = engine.profile._replace(pretrained=True, new_head=task.new_head)
         if task.guess_loss is None:
             untrained = Population(engine, self.start, self.size)
             self.guess_loss = float(untrained.evaluator(task.test, _EVALUATION_BATCH)()[0])
         else:
             self.guess_loss = task.guess_loss
         if task.pretraining:
-            self.start = self._pretrain(task.pretraining)
+            self._pretrain(task.pretraining)
+        self.start_rate = engine.start_rate
+        if task.recipe:
+            self.start_rate = self._tuned_rate()
+        self.start_rate *= task.start_multiple
 
     def scores(self, policies: Sequence[Policy]) -> np.ndarray:
         """The score of each policy; lower is better."""
@@ -70,7 +74,7 @@ class Episode:
         """Train under the controller. With `record`, keep each decision for a learner."""
         task = self.task
         population = self.population = Population(self.engine, self.start, self.size)
-        controller = Controller(
+        controller = self.controller = Controller(
             chooser,
             RunPlan(
                 range(1 if task.one_epoch_fits else task.epochs),
@@ -78,15 +82,16 @@ class Episode:
                 task.patience,
                 task.bounds,
             ),
-            np.full(self.size, task.start_multiple * self.engine.start_rate),
+            np.full(self.size, self.start_rate),
             self.profile,
-            self.engine.probe,
+            self.engine.probe.misreading(task.speed_misread),
             lambda: population.sample,
         )
+        controller.opening.speed = controller.opening.speed * task.opening_misjudged
         clock = controller.clock
         validate = population.evaluator(task.validation, _EVALUATION_BATCH)
         test = population.evaluator(task.test, _EVALUATION_BATCH)
-        now = saved = test()
+        now = saved = first = test()
         final = log_loss(now, self.guess_loss)
         running = np.ones(self.size, bool)
         decisions, epoch_sum = [], np.zeros(self.size)
@@ -103,6 +108,7 @@ class Episode:
                     reading.validation = Validation(val, val, count_rows(task.validation))
                 reading.watched = logs.get(task.patience.monitor) if task.patience else None
             verdict = controller.check(reading)
+            population.start_over(verdict.starts_over)
             population.order(verdict.save, verdict.undo)
             over = clock.epoch >= min(task.epochs, task.cut_off)
             if task.one_epoch_fits and epoch_end and not over:
@@ -113,7 +119,7 @@ class Episode:
             decides = record and verdict.action is not None
             if decides or verdict.save.any() or ends.any():
                 now = test()
-            saved = np.where(verdict.save, now, saved)
+            saved = np.where(verdict.save, now, np.where(verdict.starts_over, first, saved))
             if ends.any():
                 last = np.where(verdict.undo, saved, now)
                 final = np.where(ends, log_loss(last, self.guess_loss), final)
@@ -138,7 +144,7 @@ class Episode:
         Tuning tries `multiples` of the rate that the model was compiled with.
         """
         task = self.task
-        peaks = np.array([task.start_multiple, *multiples]) * self.engine.start_rate
+        peaks = np.array([self.start_rate, *multiples * self.engine.start_rate])
         results = []
         for group in self._groups(len(peaks)):
             population = Population(self.engine, self.start, self.size)
@@ -183,21 +189,37 @@ class Episode:
             end = clock.offset + clock.span()
             yield batches[clock.offset : end], end == clock.length
 
-    def _pretrain(self, task: Task) -> list[np.ndarray]:
-        """Weights trained on `task` at the best of a range of speeds, with a new optimizer."""
-        speeds = np.geomspace(0.06, 2, self.size)
+    def _best_speed(self, lowest: float, highest: float) -> tuple[int, float]:
+        """Run "always keep" at a range of opening speeds. Returns the best validated member, and
+        its loss."""
+        policies = [
+            RulePolicy((), dict.fromkeys(OPENING_SPEEDS, speed) | {"opening.trust": 0})
+            for speed in np.geomspace(lowest, highest, self.size)
+        ]
+        self.control(Chooser(policies), record=False)
+        losses = self.population.evaluator(self.task.validation, _EVALUATION_BATCH)()
+        losses = np.nan_to_num(losses, nan=np.inf)
+        return int(losses.argmin()), losses.min()
+
+    def _tuned_rate(self) -> float:
+        """The constant rate that goes as far as the best schedule does."""
+        tuning = copy.copy(self)
+        tuning.task = replace(self.task, opening_misjudged=1, speed_misread=1)
+        best, _ = tuning._best_speed(0.01, 6)
+        return float(tuning.controller.opening.anchor[best]) * MEAN_ENVELOPE
+
+    def _pretrain(self, task: Task) -> None:
+        """Start from weights trained on `task` at the best of a range of speeds, with a new
+        optimizer. If none of them did better than guessing, the model stays new."""
         episode = Episode(self.engine, task, self.size, self.deadline)
-        episode.control(
-            Chooser([RulePolicy((), dict.fromkeys(OPENING_SPEEDS, s)) for s in speeds]),
-            record=False,
-        )
-        losses = episode.population.evaluator(task.validation, _EVALUATION_BATCH)()
-        best = np.nan_to_num(losses, nan=np.inf).argmin()
+        best, loss = episode._best_speed(0.06, 2)
         trained = [to_numpy(values)[best] for values in episode.population.state]
-        if not all(np.isfinite(values).all() for values in trained):
-            return self.start
+        if loss >= 0.95 * self.guess_loss or not all(np.isfinite(v).all() for v in trained):
+            return
         kept, head = len(self.task.model.variables), self.engine.trainable
         start = [*trained[:kept], *self.start[kept:]]
         if self.task.new_head:
-            start[head - 2 : head] = self.start[head - 2 : head]
-        return start
+            last = max(i for i in range(head) if start[i].ndim > 1)
+            start[last:head] = self.start[last:head]
+        self.start = start
+        self.profile = self.profile._replace(pretrained=True, new_head=self.task.new_head)

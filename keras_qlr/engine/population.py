@@ -9,10 +9,10 @@ import numpy as np
 from keras import ops
 
 from keras_qlr.engine.backends import COMPILING, State, backend_for
+from keras_qlr.model.kernels import probe_of
 from keras_qlr.model.optimizers import rate_variables, state_variables
 from keras_qlr.model.profile import profile_of
 from keras_qlr.model.variables import read_values, to_numpy, write_values
-from keras_qlr.observation.weights import WeightProbe
 from keras_qlr.tasks.task import Rows, count_rows, take_rows
 
 __all__ = ["Engine", "Population", "population_size", "working_engine"]
@@ -44,7 +44,7 @@ class Engine:
         self.initial = read_values(self.variables)
         self.trainable = len(model.trainable_variables)
         self.profile = profile_of(model)
-        self.probe = WeightProbe.of(model.trainable_variables)
+        self.probe = probe_of(model)
         places = [i for i, v in enumerate(self.variables) if any(v is rate for rate in rates)]
         self.start_rate = max(float(self.initial[i]) for i in places)
         self._ratios = {i: float(self.initial[i]) / (self.start_rate or 1) for i in places}
@@ -109,7 +109,7 @@ class Population:
     def __init__(self, engine: Engine, values: list[np.ndarray], size: int) -> None:
         self.engine, self.size = engine, size
         self.state = [ops.convert_to_tensor(np.stack([value] * size)) for value in values]
-        self._saved = self.state
+        self._saved = self._first = self.state
         self._save = self._undo = np.zeros(size, bool)
         parts = [values[i][where].ravel() for i, where in engine.probe.slices.items()]
         self.sample = np.tile(np.concatenate(parts), (size, 1))
@@ -117,6 +117,12 @@ class Population:
     def order(self, save: np.ndarray, undo: np.ndarray) -> None:
         """Have members saved to, or undone to, their snapshots before they next train."""
         self._save, self._undo = save, undo
+
+    def start_over(self, where: np.ndarray) -> None:
+        """Give members their first snapshots back."""
+        if where.any():
+            pairs = zip(self._first, self._saved, strict=True)
+            self._saved = [_select(where, *pair) for pair in pairs]
 
     def train(
         self,

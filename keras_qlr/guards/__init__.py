@@ -26,7 +26,10 @@ BEFORE_RECORDING = _guards(
 )
 # These see the losses with the span added.
 AFTER_RECORDING = _guards(
+    "collapse",
     "best_weights",
+    "trial",
+    "run_of_cuts",
     "limits",
 )
 REASONS = {

@@ -79,11 +79,15 @@ class BestWeights(Guard, name="best_weights"):
     def follow(self, undo: np.ndarray) -> None:
         self.ahead = np.where(undo, 0, self.ahead)
 
+    def start_over(self, where: np.ndarray) -> None:
+        self._forget(where)
+
     def _sound_window(self, view: View) -> np.ndarray:
         """Where no validation has chosen the snapshot, it is the last window that went well. The
         initial weights stay for a while, as a start that was too hot shows late."""
         losses = view.losses
-        due = np.isnan(self.val) & (view.clock.steps > np.minimum(view.warm_up, self.first_save))
+        steps = view.clock.steps - view.began
+        due = np.isnan(self.val) & (steps > np.minimum(view.warm_up, self.first_save))
         rise = relative_change(losses.window_loss, losses.saved_loss, losses.zero)
         return due & view.closes & (rise <= self.drift * self.windows)
 
@@ -130,8 +134,9 @@ class BestWeights(Guard, name="best_weights"):
         clock, losses, profile = view.clock, view.losses, view.profile
         came_trained = profile.pretrained and not profile.new_head
         learned = val_loss < (losses.highest + losses.first_epoch_loss) / 2
-        trained = clock.steps >= np.minimum(self.first_save, clock.planned / 4)
-        fresh_statistics = profile.batch_norm**clock.steps < self.stale
+        steps = clock.steps - view.began
+        trained = steps >= np.minimum(self.first_save, clock.planned / 4)
+        fresh_statistics = profile.batch_norm**steps < self.stale
         return learned | came_trained, (trained | came_trained) & fresh_statistics
 
     def begin_fit(self, renewed: np.ndarray) -> None:

@@ -29,6 +29,7 @@ class Intervention(NamedTuple):
         allows_undo: The runs for which there is evidence for an undo by the policy.
         forget_best: The runs whose validation is measured from the present reading on.
         takes_raise_back: The runs whose last decision no longer counts as a raise.
+        starts_over: The runs that are undone to their initial weights, which become the snapshot.
     """
 
     where: np.ndarray | bool = False
@@ -45,6 +46,7 @@ class Intervention(NamedTuple):
     allows_undo: np.ndarray | bool = False
     forget_best: np.ndarray | bool = False
     takes_raise_back: np.ndarray | bool = False
+    starts_over: np.ndarray | bool = False
 
 
 class Guard(Part):

@@ -5,6 +5,7 @@ import numpy as np
 from keras_qlr.guards.guard import Guard, Intervention
 from keras_qlr.observation.losses import relative_change
 from keras_qlr.observation.parts import setting, state
+from keras_qlr.observation.signals.movement import plainly_cold
 from keras_qlr.observation.view import View
 
 
@@ -13,6 +14,7 @@ class Limits(Guard, name="limits"):
     highest_gain = setting(1e4, 1, 1e9, "The highest base rate, over the opening's")
     blind_gain = setting(3, 1, 1e9, "The same for a pretrained model that has not been validated")
     highest = setting(3, 0.01, 1000, "The highest base rate, in the optimizer's unit")
+    cold_highest = setting(30, 0.01, 1e4, "The same while the run is plainly cold")
     endless_left = setting(
         0.5,
         0,
@@ -26,7 +28,9 @@ class Limits(Guard, name="limits"):
         opening, losses = view.opening, view.losses
         blind = view.profile.pretrained & (opening.speed > 0) & np.isnan(losses.best_val)
         ceiling = opening.anchor * np.where(blind, self.blind_gain, self.highest_gain)
-        ceiling = np.minimum(ceiling, self.highest * view.optimizer.unit(losses.highest))
+        cold = view.closes and plainly_cold(view)
+        highest = np.where(cold, self.cold_highest, self.highest)
+        ceiling = np.minimum(ceiling, highest * view.optimizer.unit(losses.highest))
         # Past the optimizer's own cap a raise would do nothing, and nor would the next cut.
         ceiling = np.minimum(ceiling, view.optimizer.cap / view.envelope)
         self.peak = np.maximum(self.peak, view.base * view.envelope * (not view.first_steps))

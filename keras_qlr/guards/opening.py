@@ -3,12 +3,15 @@
 import numpy as np
 
 from keras_qlr.guards.guard import Guard, Intervention
+from keras_qlr.observation.envelope import MEAN_ENVELOPE
 from keras_qlr.observation.parts import setting, state
 from keras_qlr.observation.profile import OptimizerScale, Profile
 from keras_qlr.observation.view import NONE, View
 
 _MOST_CHECKS = 8
 _SEARCH_FACTOR = 30  # On a rate so low that the step was lost in rounding.
+_USUAL_DEPTH, _USUAL_STEPS = 3, 600
+_LONGEST_RUN = 4000  # Of those that the settings are tuned on. Longer runs count as this long.
 
 
 class Opening(Guard, name="opening"):
@@ -16,30 +19,55 @@ class Opening(Guard, name="opening"):
 
     One measurement is enough unless it is far off. Steps that went too far are undone, and so are
     those that showed no movement, as they may have gone too far outside the sample.
+
+    Fine-tuning recipes are mostly sound, so a pretrained model's base is drawn toward the user's
+    rate. A model that may be pretrained keeps that rate, if it lies between the two speeds.
     """
 
     reasons = {"calibration": "that moves the weights at the policy's opening speed"}
 
-    fresh = setting(0.8, 0, 1e30, "The opening speed of a new model; 0 starts from the user's rate")
+    fresh = setting(
+        0.6, 0, 1e30, "The opening speed of a new model; 0 starts from the user's rate", 0.5
+    )
     pretrained = setting(0.05, 0, 1e30, "The same for a pretrained model")
     new_head = setting(2, 0.01, 100, "The factor on that if its last layer is new")
-    batch_norm = setting(2, 0.01, 100, "The factor for a new model with BatchNormalization")
-    highest = setting(0.3, 0.01, 100, "The highest opening rate, in the optimizer's unit")
+    batch_norm = setting(2, 0.01, 100, "The factor for a new model with BatchNormalization", 0.5)
+    pretrained_batch_norm = setting(10, 0.01, 100, "The same for a pretrained one")
+    depth_power = setting(
+        0.3, 0, 2, "A new model's speed falls as (kernels / 3) to this power", 0.5
+    )
+    length_power = setting(0.1, 0, 2, "It also falls as (the run's steps / 600) to this power", 0.6)
+    trust = setting(0.8, 0, 1, "How far a pretrained model's base moves to a user's rate near it")
+    highest = setting(0.3, 0.01, 100, "The highest opening rate, in the optimizer's unit", 0.5)
     step_power = setting(0.75, 0.5, 1, "A move over n steps is taken to be n to this power of one")
 
     speed = state(0)
+    slowest = state(0)  # The speed from which, up to `speed`, the user's rate stands.
+    users_base = state()  # The base under which the run's mean rate would be the user's.
     anchor = state()
+    first_speed = state()  # That of the first step, had it been taken at the anchor.
     evenness = state(0)
     checks_left = state(0)
 
-    def begin(self, rate: np.ndarray, profile: Profile, scale: OptimizerScale) -> None:
-        self.anchor = rate
-        if profile.pretrained:
-            speed, factor = self.pretrained, self.new_head if profile.new_head else 1
-        else:
-            speed, factor = self.fresh, self.batch_norm if profile.batch_norm else 1
-        self.speed = speed * (scale.pace * factor)
+    def begin(self, rate: np.ndarray, profile: Profile, scale: OptimizerScale, steps: int) -> None:
+        """`steps` is the run's planned length."""
+        self.anchor, self.users_base = rate, rate / MEAN_ENVELOPE
+        pretrained = self.pretrained * (self.new_head if profile.new_head else 1)
+        pretrained = pretrained * (self.pretrained_batch_norm if profile.batch_norm else 1)
+        fresh = self.fresh * (self.batch_norm if profile.batch_norm else 1)
+        fresh = fresh / (max(profile.depth, 2) / _USUAL_DEPTH) ** self.depth_power
+        fresh = fresh / (np.clip(steps, 200, _LONGEST_RUN) / _USUAL_STEPS) ** self.length_power
+        self.speed = scale.pace * (pretrained if profile.pretrained else fresh)
+        self.slowest = scale.pace * pretrained if profile.unsure else self.speed
         self.checks_left = _MOST_CHECKS * (self.speed > 0)
+
+    def _factor(self, view: View, speed: np.ndarray) -> np.ndarray:
+        """The factor on a base that moves the weights at `speed`."""
+        aimed, users = self.speed / speed, self.users_base / view.base
+        if view.profile.pretrained:  # The pull fades for a rate that is over a decade away.
+            decades = np.log10(users / aimed)
+            return aimed * 10 ** (self.trust * decades * np.exp(-(decades**2)))
+        return np.clip(users, self.slowest / speed, aimed) if view.profile.unsure else aimed
 
     def check(self, view: View) -> Intervention | None:
         steps, active = view.reading.steps, self.checks_left > 0
@@ -50,7 +78,7 @@ class Opening(Guard, name="opening"):
         # A deep network's first gradients are tiny, and grow a hundredfold once it starts to learn.
         # So under SGD a small step is no licence for a rate beyond what the loss's size suggests.
         highest = self.highest * view.optimizer.unit(view.loss)
-        wanted = np.minimum(self.speed * view.envelope / speed, highest / view.base)
+        wanted = np.minimum(self._factor(view, speed / view.envelope), highest / view.base)
         broken = active & (view.cause == "not_finite")
         measured = active & (speed > 0) & np.isfinite(speed) & ~broken
         still = active & (speed == 0) & (view.cause == NONE)
@@ -60,6 +88,7 @@ class Opening(Guard, name="opening"):
         factor = np.where(measured, factor, np.where(still, searching, 1e-3))
         self.evenness = np.where(measured, view.weights.evenness(move), self.evenness)
         self.anchor = np.where(measured, view.base * factor, self.anchor)
+        self.first_speed = np.where(measured, speed / view.envelope * factor, self.first_speed)
         settled = measured & (wanted < 1e3) & (wanted > (1e-3 if steps == 1 else 0.1))
         self.checks_left = np.where(active & ~settled, self.checks_left - 1, 0)
         return Intervention(

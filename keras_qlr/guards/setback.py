@@ -30,6 +30,8 @@ class Setback(Guard, name="setback"):
         0.5, 0.05, 100, "The same if validation is worse too, or the snapshot came trained"
     )
     val_rise = setting(0.1, 0, 100, "The rise over the best validation loss that counts as worse")
+    relapse = setting(0.6, 0, 100, "The share of the progress whose loss raises a doubt too")
+    least_rise = setting(0.3, 0.01, 100, "The least rise that counts as such a relapse")
     first_rise = setting(10, 0.1, 1000, "The rise that raises a doubt within the first steps")
     lead = setting(0.5, 0.05, 100, "How much more the present weights must lose, to be undone")
     cut = setting(0.3, 1e-3, 1, "The factor on the rate then, to the power of the undos in a row")
@@ -67,10 +69,9 @@ class Setback(Guard, name="setback"):
         first, second = self.on_snapshot, self.stage == _ON_PRESENT
         self.snapshot_loss = np.where(first, view.reading.loss, self.snapshot_loss)
         shifted = first & ~(self.snapshot_loss < middle)
-        still_high = (view.loss > middle) | (relative_change(view.loss, usual, zero) > self.lead)
-        harmed = (
-            second & still_high & (relative_change(view.loss, self.snapshot_loss, zero) > self.lead)
-        )
+        lead = np.minimum(self.lead, self._relapse(view, usual, zero))
+        still_high = (view.loss > middle) | (relative_change(view.loss, usual, zero) > lead)
+        harmed = second & still_high & (relative_change(view.loss, self.snapshot_loss, zero) > lead)
         cleared = shifted | second & ~harmed
 
         calm = ~self.comparing & ~doubted & view.closes
@@ -96,13 +97,22 @@ class Setback(Guard, name="setback"):
         backed = came_trained | (
             relative_change(view.val, losses.best_val, view.val_zero) > self.val_rise
         )
-        jumped = relative_change(loss, usual, zero) > np.where(backed, self.backed_rise, self.rise)
+        rise = np.where(backed, self.backed_rise, self.rise)
+        jumped = relative_change(loss, usual, zero) > np.minimum(
+            rise, self._relapse(view, usual, zero)
+        )
         # A few batches are noisy, so they must be far above where the run started.
         size = np.maximum(np.abs(losses.highest), losses.highest - losses.lowest)
         soared = loss > losses.highest + size * (self.first_rise if view.first_steps else self.rise)
         steady = (view.reading.steps >= STEADY_STEPS) | (losses.window_steps >= STEADY_STEPS)
         known = loss - zero < (1 + self.lead) * (self.tolerated - zero)
-        return (soared | jumped & steady) & ~known & (view.opening.checks_left == 0)
+        opened = (view.opening.checks_left == 0) & (view.cause != "calibration")
+        return (soared | jumped & steady) & ~known & opened
+
+    def _relapse(self, view: View, usual: np.ndarray, zero: np.ndarray) -> np.ndarray:
+        """The rise that gives up most of what was gained. A bounded loss may never double."""
+        progress = relative_change(view.losses.highest, usual, zero)
+        return np.maximum(self.relapse * progress, self.least_rise)
 
     def follow(self, undo: np.ndarray) -> None:
         self.stage = np.where(undo, _CALM, self.stage)

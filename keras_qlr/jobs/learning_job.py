@@ -22,7 +22,8 @@ from keras_qlr.learning.leaderboard import Leaderboard
 from keras_qlr.learning.learners import Learner, RuleLearner, TableLearner
 from keras_qlr.learning.pools import LOSS_ONLY_START, RULES_START, START
 from keras_qlr.learning.rule_search import prune
-from keras_qlr.learning.runs import Runs
+from keras_qlr.learning.runs import Runs, regrets
+from keras_qlr.learning.settings_search import SettingsSearch, Variations
 from keras_qlr.observation.signals import LOSS_SIGNALS, SIGNALS
 from keras_qlr.policy.files import load_policy, shipped_names
 from keras_qlr.policy.policies import Policy, RulePolicy
@@ -33,7 +34,8 @@ from keras_qlr.tasks.task import Split, TaskSource
 __all__ = ["LearningJob"]
 
 # Passes over a source's cycle of tasks. A generation of rules runs six populations on each.
-_TASKS = {"explore": 5, "score": 1, "validation": 1, "final": 4, "test": 2}
+_TASKS = {"explore": 5, "vary": 2, "score": 1, "validation": 1, "final": 2, "test": 1}
+_FIRST_TUNING_ROUND = 2  # From 0. Before it the mix has too few networks to tune settings on.
 _ROUND_STRIDE = 10**6  # Keeps the rounds' task numbers apart.
 
 
@@ -104,26 +106,38 @@ class LearningJob:
     def explore(self, policy: Policy) -> list[Runs]:
         return self._map(partial(work.explore, policy=policy), "learn", "explore")
 
+    def vary(self, policy: Policy, search: SettingsSearch) -> list[Variations]:
+        if len(self._curve) < _FIRST_TUNING_ROUND:
+            return []
+        return self._map(partial(work.vary, policy=policy, search=search), "learn", "vary")
+
     def score(self, policies: Sequence[Policy]) -> np.ndarray:
         scores = self._map(partial(work.score, policies=policies), "learn", "score")
-        return np.mean(scores, axis=0)
+        return regrets(np.array(scores)).mean(axis=0)
 
     def _scores(self, purpose: str, policies: Sequence[Policy]) -> np.ndarray:
-        return np.array(self._map(partial(work.score, policies=policies), "validation", purpose))
+        scores = self._map(partial(work.score, policies=policies), "validation", purpose)
+        return regrets(np.array(scores))
 
     def _map(self, function: Callable[[work.Unit], Any], split: Split, purpose: str) -> list[Any]:
-        # The final steps reuse the last round's networks, which are compiled already.
+        # The final steps keep to the last round's networks.
         finished = purpose in ("final", "test")
         source = self.source.for_round(len(self._curve) - finished)
         # Late rounds look for smaller gains, which takes more tasks.
         growth = np.clip(len(self._curve) / 4, 1, 4) if purpose in ("explore", "final") else 1
         count = round(_TASKS[purpose] * growth) * max(source.cycle, 8)
-        first = len(self._curve) * _ROUND_STRIDE * source.cycle
-        units = (work.Unit(source, split, self.options.seed, first + i) for i in range(count))
-        results: Iterable[Any] = in_order(self.executor, function, units, self._deadline)
+        first = (len(self._curve) * _ROUND_STRIDE + (purpose == "vary") * count) * source.cycle
+        units = [work.Unit(source, split, self.options.seed, first + i) for i in range(count)]
+        # Of more models than a worker keeps compiled, each travels with all its tasks.
+        parcels = source.models(split) if source.models(split) > work.MOST_ENGINES else count
+        jobs = (units[i::parcels] for i in range(parcels))
+        parts: Iterable[dict[int, Any]] = in_order(
+            self.executor, partial(work.each, function=function), jobs, self._deadline
+        )
         if self.console.is_terminal:
-            results = track(results, f"{split} tasks", count, console=self.console, transient=True)
-        return list(results)
+            parts = track(parts, f"{split} tasks", parcels, console=self.console, transient=True)
+        results = {number: result for part in parts for number, result in part.items()}
+        return [results[number] for number in sorted(results)]
 
     def _time_at(self, share: float) -> float:
         return self._began + share * 60 * (self.options.minutes or math.inf)

@@ -1,26 +1,29 @@
 """The units of work sent to workers. Each result depends on its arguments alone."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
+from keras_qlr.engine.backends import forget_compiled
 from keras_qlr.engine.episode import Episode
 from keras_qlr.engine.population import Engine, population_size, working_engine
 from keras_qlr.learning.experience import Explorer
-from keras_qlr.learning.runs import Runs
+from keras_qlr.learning.runs import Runs, regrets
+from keras_qlr.learning.settings_search import SettingsSearch, Variations
 from keras_qlr.observation.clock import Clock
+from keras_qlr.policy.chooser import Chooser
 from keras_qlr.policy.policies import Policy
 from keras_qlr.tasks.task import Split, TaskSource
 
-__all__ = ["Unit", "explore", "score", "score_with_baselines"]
+__all__ = ["MOST_ENGINES", "Unit", "each", "explore", "score", "score_with_baselines", "vary"]
 
 _SMALL_POPULATION = 8  # Enough to score a leaderboard's policies.
 _TUNING_GRID = np.geomspace(1e-3, 1e4, 15)  # Half decades around the model's rate.
-_MOST_ENGINES = 64
+MOST_ENGINES = 16  # Each takes about 50 MiB, and 500 of a process's 65,000 memory maps.
 _ENGINES: dict[keras.Model, tuple[Engine, int]] = {}
 _LOCK = threading.Lock()  # A worker's threads share its models.
 
@@ -34,12 +37,24 @@ class Unit(NamedTuple):
     number: int
 
 
+def each(units: Sequence[Unit], function: Callable[[Unit], Any]) -> dict[int, Any]:
+    """The result of each unit, by its number."""
+    return {unit.number: function(unit) for unit in units}
+
+
 def explore(unit: Unit, policy: Policy) -> Runs:
     with _episode(unit, large=True) as episode:
         task = episode.task
         epochs = min(20 + 3 * task.patience.epochs, task.epochs) if task.patience else task.epochs
         decisions = _count_decisions(Clock(task.epochs, task.epoch_steps), epochs)
         return episode.control(Explorer(policy, decisions, np.random.default_rng([task.seed, 1])))
+
+
+def vary(unit: Unit, policy: Policy, search: SettingsSearch) -> Variations:
+    with _episode(unit, large=True) as episode:
+        deviations = search.ask(episode.size, np.random.default_rng([episode.task.seed, 2]))
+        chooser = Chooser([policy], [search.settings(deviation) for deviation in deviations])
+        return Variations(deviations, regrets(episode.control(chooser, record=False).score))
 
 
 def score(unit: Unit, policies: Sequence[Policy]) -> np.ndarray:
@@ -59,8 +74,10 @@ def _episode(unit: Unit, large: bool = False) -> Iterator[Episode]:
     with _LOCK:
         task = unit.source.task(unit.split, unit.seed, unit.number)
         if task.model not in _ENGINES:
-            if len(_ENGINES) >= _MOST_ENGINES:
-                _ENGINES.pop(next(iter(_ENGINES)))[0].restore_model()
+            if len(_ENGINES) >= MOST_ENGINES:
+                while _ENGINES:
+                    _ENGINES.popitem()[1][0].restore_model()
+                forget_compiled()
             size = max(population_size(task.model, task.batch_size, unit.source.population), 2)
             _ENGINES[task.model] = working_engine(task.model, task.train, task.batch_size, size)
         engine, size = _ENGINES[task.model]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_qlr.learning.q_learning import Transitions, action_values
-from keras_qlr.learning.runs import Runs
+from keras_qlr.learning.runs import Runs, regrets
 from keras_qlr.observation.signals import SIGNALS
 from keras_qlr.policy.actions import ACTIONS
 from keras_qlr.policy.chooser import Chooser
@@ -39,7 +39,7 @@ class Explorer(Chooser):
 
 
 class Advantages(NamedTuple):
-    """Exploring decisions: by how much `action` lowered the final log loss against `greedy`."""
+    """Exploring decisions: by how much `action` lowered the final regret against `greedy`."""
 
     signals: np.ndarray
     action: np.ndarray
@@ -50,7 +50,7 @@ class Advantages(NamedTuple):
 def advantages(populations: Sequence[Runs], policy: Policy, trace_decay: float) -> Advantages:
     """Estimate advantages from populations that an `Explorer` ran around `policy`.
 
-    A run's one reward, at its end, is the fall in log test loss beyond that of run 0, which saw
+    A run's one reward, at its end, is by how much its regret is below that of run 0, which saw
     the same weights and batches. The critic sees how far the run is from run 0 at each decision.
     """
     choices = np.array([*policy.choices, 0])
@@ -69,7 +69,8 @@ def advantages(populations: Sequence[Runs], policy: Policy, trace_decay: float) 
             axis=2,
         )
         left = rows.sum(axis=1, keepdims=True) - rows.cumsum(axis=1)
-        reward = (left == 0) * (runs.score[0] - runs.score)[:, None]
+        regret = regrets(runs.score)
+        reward = (left == 0) * (regret[0] - regret)[:, None]
         columns = (context.swapaxes(0, 1), reward, left, runs.action.T, choices[runs.state.T])
         parts.append([column[rows] for column in columns])
     context, reward, left, action, greedy = map(np.concatenate, zip(*parts, strict=True))

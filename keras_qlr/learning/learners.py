@@ -1,6 +1,7 @@
 """The two learning methods as rounds of work."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ from keras_qlr.learning.experience import Advantages, advantages
 from keras_qlr.learning.pools import HAND_WRITTEN
 from keras_qlr.learning.rule_search import RuleSearch
 from keras_qlr.learning.runs import Runs
+from keras_qlr.learning.settings_search import SettingsSearch, Variations
 from keras_qlr.learning.table_fit import fit_table
 from keras_qlr.observation.signals import SIGNALS
 from keras_qlr.policy.actions import ACTIONS, action_index
@@ -26,8 +28,12 @@ class RoundTasks(Protocol):
 
     def explore(self, policy: Policy) -> list[Runs]: ...
 
+    def vary(self, policy: Policy, search: SettingsSearch) -> list[Variations]:
+        """Runs of the policy under the search's settings; none while tasks are of few kinds."""
+        ...
+
     def score(self, policies: Sequence[Policy]) -> np.ndarray:
-        """Each policy's mean log loss."""
+        """Each policy's mean regret."""
         ...
 
 
@@ -44,7 +50,8 @@ class Learner(Protocol):
 
 
 class TableLearner:
-    """Q-learning. Each round explores around the newest table and refits it on recent samples.
+    """Q-learning. Each round explores around the newest table and refits it on recent samples,
+    and takes one step of the search over the settings.
 
     Keeping earlier rounds' samples averages over the policies that gave them, which damps the
     oscillation that policy iteration shows when states hide part of the situation.
@@ -54,21 +61,27 @@ class TableLearner:
         self.start = self.policy = start
         self.signals, self.trace_decay = signals, trace_decay
         self.samples: Advantages | None = None
+        self.settings = SettingsSearch(start.settings)
 
     def round(self, tasks: RoundTasks, rng: np.random.Generator) -> list[Policy]:
         new = advantages(tasks.explore(self.policy), self.policy, self.trace_decay)
         joined = zip(*([self.samples] if self.samples else []), new, strict=True)
         self.samples = Advantages(*(np.concatenate(parts)[-_MOST_SAMPLES:] for parts in joined))
-        self.policy = fit_table(self.samples, self.start, self.signals)
+        if variations := tasks.vary(self.policy, self.settings):
+            self.settings.tell(variations, rng)
+        table = fit_table(self.samples, self.start, self.signals)
+        self.policy = replace(table, settings=self.settings.settings())
         return [self.policy]
 
     def state(self) -> dict[str, Any]:
         assert self.samples
         names = {"signal_names": list(SIGNALS), "action_names": ACTIONS}
-        return {"policy": self.policy.to_json(), **names, **self.samples._asdict()}
+        arrays = self.samples._asdict() | self.settings.state()
+        return {"policy": self.policy.to_json(), **names, **arrays}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.policy = from_json(str(state["policy"]))
+        self.settings.restore(state)
         # By name, so that signals and actions can be added. An unmeasured signal is 0.
         signals = np.zeros((len(state["signals"]), len(SIGNALS)), "float32")
         signals[:, [list(SIGNALS).index(name) for name in state["signal_names"]]] = state["signals"]

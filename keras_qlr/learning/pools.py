@@ -4,18 +4,26 @@ import numpy as np
 
 from keras_qlr.observation.signals import SIGNALS
 from keras_qlr.policy.actions import ACTIONS
+from keras_qlr.policy.conditions import Condition
 from keras_qlr.policy.policies import Rule, RulePolicy
 from keras_qlr.policy.settings import NO_OPENING
 
 __all__ = ["HAND_WRITTEN", "LOSS_ONLY_START", "RULES_START", "START", "random_pool"]
 
+_NEW: Condition = {"pretrained": (None, 0.5)}
+# Early on, with steps that have not shrunk and a rate that SGD's limit has not held down.
+_EARLY: Condition = {"steps": (None, 24), "slowdown": (0.25, None), "sgd_rate": (None, 0.1)}
+# The loss falls, and the inner layers are neither dying nor only just waking.
+_HEALTHY: Condition = {**_NEW, "loss_change": (None, 0), "slowdown": (0.12, 4), "steps": (48, None)}
+
 START = RulePolicy(
     [
-        Rule({"val_excess": (0.2, None)}, "undo and x0.5"),
-        Rule({"val_excess": (0.02, None)}, "x0.6"),
-        Rule({"validated": (None, 0.5), "epochs": (8, None), "loss_left": (None, 0.1)}, "x0.6"),
-        Rule({"cosine": (0.45, None), "speed": (None, 0.5), "gain": (None, 20)}, "x1.7"),
-        Rule({"cosine": (None, -0.45), "steps": (24, None)}, "x0.6"),
+        Rule({"val_excess": (0.2, None), "val_gap": (0.25, None)}, "undo and x0.5"),
+        Rule({"speed": (6, None), "gain": (0.08, None)}, "x0.3"),
+        Rule({"speed": (3, None), "depth": (3, None), "batch_norm": (None, 0.01)}, "x0.6"),
+        Rule({**_EARLY, **_NEW, "speed": (None, 0.33)}, "x3"),
+        Rule({**_EARLY, "speed": (None, 0.02)}, "x3"),
+        Rule({**_HEALTHY, "cosine": (0.45, None), "speed": (None, 0.5)}, "x1.7"),
     ]
 )
 

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-__all__ = ["Runs", "log_loss"]
+__all__ = ["Runs", "log_loss", "regrets"]
+
+_ORDINARY_GAP = 0.2
 
 
 @dataclass
@@ -25,10 +27,20 @@ class Runs:
 def log_loss(loss: np.ndarray, guess_loss: float, cap: float = 1.2) -> np.ndarray:
     """A test loss as a score whose differences are logs of loss ratios. Lower is better.
 
-    A floor of 5% of the loss of guessing keeps solved tasks from dominating, and a diverged run
+    A floor of 1% of the loss of guessing keeps solved tasks from dominating, and a diverged run
     counts as `cap` times that loss. Below zero the curve is mirrored.
     """
-    floor = max(0.05 * abs(guess_loss), 1e-30)
+    floor = max(0.01 * abs(guess_loss), 1e-30)
     worst = guess_loss + (cap - 1) * abs(guess_loss)
     capped = np.where(np.isfinite(loss), np.minimum(loss, worst), worst)
     return np.log(floor) + np.sign(capped) * np.log1p(np.abs(capped) / floor)
+
+
+def regrets(scores: np.ndarray) -> np.ndarray:
+    """What learning minimises, from the scores of one task's runs on the last axis.
+
+    It is the gap to the best of them, and counts twice from about 20% on: a ruined run is worth
+    many small gains.
+    """
+    gap = scores - scores.min(axis=-1, keepdims=True)
+    return gap + np.maximum(gap - _ORDINARY_GAP, 0)

@@ -1,4 +1,4 @@
-"""From noisy samples of advantage to a Q-table of a few hundred states."""
+"""From noisy samples of advantage to a small Q-table."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -27,44 +27,74 @@ _SHAPES = np.column_stack(
         UNDOES,
     ]
 )
-# A small charge on acting. Without it the rate drifts wherever the actions are all alike.
-_CHARGES = 0.001 * (np.abs(_LOG_FACTORS) + _LOG_FACTORS**2 / 2 + UNDOES)
-_LARGEST_ADVANTAGE = 0.3  # The few larger ones are mostly luck, and would drown the rest.
+# A charge on acting. Without it the rate drifts wherever the actions are all alike. A raise costs
+# more, as a model unlike those of the tasks may be nearer to a cliff.
+_CHARGES = 0.004 * (np.abs(_LOG_FACTORS) + _LOG_FACTORS**2 / 2 + UNDOES)
+_CHARGES += 0.015 * np.maximum(_LOG_FACTORS, 0)
+_RULES_LEAD = 0.015  # What the choice of a starting rule is taken to be worth.
+_LARGEST_ADVANTAGE = 1.5  # A ruined run must weigh in, but one must not decide a state alone.
+_FEWEST_SAMPLES = 200  # That anything is estimated from.
 _ROWS_A_TREE = 100_000
 _MOST_ROWS = 200_000
 
 
 def fit_table(
-    samples: Advantages, start: Policy, names: Sequence[str], states: int = 500
+    samples: Advantages, start: Policy, names: Sequence[str], states: int = 64
 ) -> TablePolicy:
-    """Fit the advantages, then cut the signals in `names` into the states that matter most.
+    """Correct the values of `start`, and cut its states finer by the signals in `names`.
 
-    Boosted trees learn a correction to the values of `start`, so with few samples the table stays
-    close to it. One tree over the binned signals then groups decisions whose values are alike; its
-    leaves are the states, and a state's values are the means over its decisions.
+    Boosted trees learn the correction. Within each state or rule of `start`, one tree over the
+    binned signals then groups decisions whose values are alike. Its leaves are the new states,
+    about `states` in all, and their values are the means over their decisions. To depart from
+    `start` is charged two standard errors, so thin evidence changes nothing.
     """
     bins = _binned(samples.signals, names).astype("float32")
-    prior = _values_of(start, samples.signals)
-    rows = np.arange(len(bins))
+    chooser, priors = Chooser([start]), _values_of(start)
+    parts = np.array_split(samples.signals, len(bins) // 1000 + 1)
+    old_states = np.concatenate([chooser.choose(part)[0] for part in parts])
     target = np.clip(samples.advantage, -_LARGEST_ADVANTAGE, _LARGEST_ADVANTAGE)
     if isinstance(start, TablePolicy):  # The lead that a rule gets is no estimate to correct.
-        expected = prior + _CHARGES
-        target -= expected[rows, samples.action] - expected[rows, samples.greedy]
-    weights = _boost(bins, _SHAPES[samples.action] - _SHAPES[samples.greedy], target)
-    rows = rows[-_MOST_ROWS:]
-    values = prior[rows] + weights[rows] @ _SHAPES.T
+        expected = priors + _CHARGES
+        target -= expected[old_states, samples.action] - expected[old_states, samples.greedy]
+    shapes = _SHAPES[samples.action] - _SHAPES[samples.greedy]
+    weights = _boost(bins, shapes, target)
+    noise = target - (weights * shapes).sum(axis=1)
+
+    conditions, table, visits = [], [], []
+    recent = np.arange(len(bins))[-_MOST_ROWS:]
+    for old, (when, prior) in enumerate(zip([*start.conditions, {}], priors, strict=True)):
+        rows = recent[old_states[recent] == old]
+        values = prior + weights[rows] @ _SHAPES.T
+        usual = prior.argmax()
+        departure = np.abs(_LOG_FACTORS - _LOG_FACTORS[usual]) + np.not_equal(UNDOES, UNDOES[usual])
+        most = round(states * len(rows) / len(recent))
+        for condition, members in _groups(bins[rows], values, names, most, when):
+            count, mean = int(members.sum()), prior
+            if count >= _FEWEST_SAMPLES:
+                error = noise[rows[members]].std() / np.sqrt(count)
+                mean = values[members].mean(axis=0) - 2 * error * departure
+            if condition or count:
+                conditions.append(condition)
+                table.append((np.round(mean - mean[KEEP], 4) + 0.0).tolist())
+                visits.append(count)
+    return TablePolicy(conditions, table, visits, start.settings)
+
+
+def _groups(
+    bins: np.ndarray, values: np.ndarray, names: Sequence[str], most: int, when: Condition
+) -> Iterator[tuple[Condition, np.ndarray]]:
+    """Cut the decisions for which `when` holds into `most` boxes or fewer, each with its mask."""
+    if most < 2 or len(bins) < 2 * _FEWEST_SAMPLES:
+        yield when, np.ones(len(bins), bool)
+        return
     # States should separate good actions from one another, not bad ones from worse.
     regret = np.maximum(values - values.max(axis=1, keepdims=True), -0.05)
-    tree = DecisionTreeRegressor(max_leaf_nodes=states, min_samples_leaf=20, random_state=0)
-    leaves = tree.fit(bins[rows], regret).apply(bins[rows])
-    found = dict(_leaf_conditions(tree, names))
-    means = np.array([values[leaves == leaf].mean(axis=0) for leaf in found])
-    return TablePolicy(
-        list(found.values()),
-        (np.round(means - means[:, [KEEP]], 4) + 0.0).tolist(),
-        [int((leaves == leaf).sum()) for leaf in found],
-        start.settings,
+    tree = DecisionTreeRegressor(
+        max_leaf_nodes=most, min_samples_leaf=_FEWEST_SAMPLES, random_state=0
     )
+    leaves = tree.fit(bins, regret).apply(bins)
+    for leaf, condition in _leaf_conditions(tree, names, when):
+        yield condition, leaves == leaf
 
 
 def _boost(bins: np.ndarray, shapes: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -82,7 +112,7 @@ def _boost(bins: np.ndarray, shapes: np.ndarray, target: np.ndarray) -> np.ndarr
         shape, weighted = shapes[rows], shapes[rows] * precision[rows, None]
         gradients = weighted * (target[rows] - (weights[rows] * shape).sum(axis=1))[:, None]
         tree = DecisionTreeRegressor(
-            max_leaf_nodes=56, min_samples_leaf=200, max_features=0.3, random_state=seed
+            max_leaf_nodes=56, min_samples_leaf=_FEWEST_SAMPLES, max_features=0.3, random_state=seed
         )
         leaves = tree.fit(bins[rows], gradients * [1, 0.5, 0.5, 1]).apply(bins)
         members = coo_array((np.ones(len(rows)), (leaves[rows], np.arange(len(rows)))))
@@ -100,33 +130,30 @@ def _binned(signals: np.ndarray, names: Sequence[str]) -> np.ndarray:
 
 
 def _leaf_conditions(
-    tree: Any, names: Sequence[str], node: int = 0, when: Condition | None = None
+    tree: Any, names: Sequence[str], when: Condition, node: int = 0
 ) -> Iterator[tuple[int, Condition]]:
-    """Each leaf of a scikit-learn tree fitted on binned signals, with the condition to reach it."""
-    nodes, when = tree.tree_, when or {}
+    """Each leaf of a scikit-learn tree fitted on binned signals, with `when` narrowed to it."""
+    nodes = tree.tree_
     if nodes.children_left[node] < 0:
         yield node, when
         return
     name = names[nodes.feature[node]]
     edge = float(SIGNALS[name].edges[int(nodes.threshold[node])])
     low, high = when.get(name, (None, None))
-    yield from _leaf_conditions(tree, names, nodes.children_left[node], {**when, name: (low, edge)})
+    yield from _leaf_conditions(tree, names, {**when, name: (low, edge)}, nodes.children_left[node])
     yield from _leaf_conditions(
-        tree, names, nodes.children_right[node], {**when, name: (edge, high)}
+        tree, names, {**when, name: (edge, high)}, nodes.children_right[node]
     )
 
 
-def _values_of(policy: Policy, signals: np.ndarray) -> np.ndarray:
-    """Each action's value less the best one's, shape (decisions, actions)."""
-    chooser = Chooser([policy])
-    parts = [chooser.choose(part) for part in np.array_split(signals, len(signals) // 1000 + 1)]
-    states, actions = np.concatenate(parts, axis=1)
+def _values_of(policy: Policy) -> np.ndarray:
+    """The actions' values in each state or rule, and in a last row for where none holds."""
     if isinstance(policy, TablePolicy):
         table = np.array([*policy.values, np.zeros(len(policy.actions))])
         # An action that the table does not list starts as bad as the worst that it does.
         values = np.tile(table.min(axis=1, keepdims=True), len(ACTIONS))
         values[:, policy.columns] = table
-        values = values[states]
-        return values - values.max(axis=1, keepdims=True)
-    # Rules have no values: their choice gets a lead that fades as samples come in.
-    return 0.04 / (1 + len(signals) / 3000) * np.eye(len(ACTIONS))[actions] - _CHARGES
+        return values
+    choices = np.array([*policy.choices, KEEP])
+    lead = (_RULES_LEAD + _CHARGES[choices]) * (choices != KEEP)
+    return lead[:, None] * np.eye(len(ACTIONS))[choices] - _CHARGES

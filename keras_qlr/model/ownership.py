@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 
-from keras_qlr.model.profile import layers_in
+from keras_qlr.model.layers import owners_in
 from keras_qlr.model.variables import peek, read_values
 
 __all__ = ["Ownership"]
@@ -20,9 +20,7 @@ class Ownership:
     """
 
     def __init__(self, model: keras.Model, batch_hooks: bool) -> None:
-        layers = (layer for layer in layers_in(model) if not isinstance(layer, keras.Model))
-        # The last layer to list a variable is the innermost one that has it.
-        owners = {id(v): layer for layer in (model, *layers) for v in layer.weights}
+        owners = owners_in(model)
         custom_step = type(model).train_step is not keras.Model.train_step
         self.frozen: set[int] = set()  # The ids of those that nothing in training writes to.
         self._unsure: list[keras.Variable] = []

@@ -1,15 +1,17 @@
 """Finding out what kind of model and optimizer a run has."""
 
+import math
 import re
 
 import keras
 
+from keras_qlr.model.history import History, history_of
+from keras_qlr.model.kernels import probe_of
+from keras_qlr.model.layers import layers_in
 from keras_qlr.model.optimizers import leaf_optimizers, steps_taken
-from keras_qlr.model.variables import to_numpy
 from keras_qlr.observation.profile import OPTIMIZERS, Profile
-from keras_qlr.observation.weights import looks_trained
 
-__all__ = ["layers_in", "loss_names", "profile_of"]
+__all__ = ["loss_names", "profile_of"]
 
 
 def loss_names(model: keras.Model) -> list[str]:
@@ -18,13 +20,12 @@ def loss_names(model: keras.Model) -> list[str]:
     return [str(getattr(x, "name", getattr(x, "__name__", x))).lower() for x in losses]
 
 
-def profile_of(model: keras.Model) -> Profile:
-    vectors = [v for v in model.trainable_weights if len(v.shape) == 1 or v.name == "bias"]
-    # A model that its first execution builds is only looked at after it.
-    stepped = steps_taken(model) > model.steps_per_execution
-    pretrained = stepped or looks_trained(to_numpy(v) for v in vectors)
+def profile_of(model: keras.Model, pretrained: bool | str = "auto") -> Profile:
+    """`pretrained` is what the user says of the model, or "auto" to go by its weights."""
+    history = History() if pretrained is False else history_of(model, steps_taken(model))
+    if pretrained is True:
+        history = history._replace(pretrained=True, unsure=False)
     cross_entropy = any(re.search("cross_?entropy|^(b|s?c)ce$", n) for n in loss_names(model))
-    new_head = pretrained and bool(vectors) and not to_numpy(vectors[-1]).any()
     optimizer = leaf_optimizers(model.optimizer)[0]
     kinds = (kind.__name__ for kind in type(optimizer).__mro__)
     kind = next((kind for kind in kinds if kind in OPTIMIZERS), "Adam")
@@ -36,23 +37,14 @@ def profile_of(model: keras.Model) -> Profile:
     return Profile(
         kind,
         momentum,
-        pretrained,
-        new_head,
+        history.pretrained,
+        history.new_head,
         cross_entropy,
         batch_norm,
         warm_up_steps=int(getattr(optimizer, "warmup_steps", 0)),
         capped=isinstance(optimizer, keras.optimizers.Adafactor),
         steps_taken=steps_taken(model),
+        unsure=history.unsure,
+        weights=sum(math.prod(weight.shape) for weight in model.trainable_weights),
+        depth=probe_of(model).depth,
     )
-
-
-def layers_in(model: keras.Model) -> list[keras.Layer]:
-    """At any depth. Custom layers have no `layers`, so this goes through their attributes."""
-    found, seen = [model], {id(model)}
-    for layer in found:
-        for value in vars(layer).values():
-            for item in value if isinstance(value, list | tuple) else [value]:
-                if isinstance(item, keras.Layer) and id(item) not in seen:
-                    found.append(item)
-                    seen.add(id(item))
-    return found

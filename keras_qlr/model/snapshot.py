@@ -35,6 +35,13 @@ class Snapshot:
         for place, variable in self._variables.items():
             np.copyto(self.values[place], peek(variable))
 
+    def compact_copy(self) -> dict[int, np.ndarray]:
+        """Values for `load`. An array of zeros, as a new optimizer's are, takes no memory."""
+        return {
+            place: value.copy() if value.any() else np.zeros((), value.dtype)
+            for place, value in self.values.items()
+        }
+
     def load(self, values: Mapping[int, np.ndarray]) -> None:
         """Take the values of another snapshot of the model."""
         for place, value in self.values.items():

@@ -118,6 +118,10 @@ class Losses(Part, name="losses"):
             for total in (self.window_steps, self.window_sum, self.window_envelope)
         )
 
+    def start_over(self, where: np.ndarray) -> None:
+        self._forget(where, "level", "slow_loss", "saved_loss", "epoch_sum", "epoch_steps")
+        self._forget(where, "val", "last_val", "slow_val", "best_val", "last_best")
+
     def begin_fit(self, renewed: np.ndarray) -> None:
         self.saved_loss = np.where(renewed, self.last_loss, self.saved_loss)
         self.best_val = self.last_best = self.val

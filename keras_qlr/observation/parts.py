@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -12,14 +12,14 @@ Values = Mapping[str, np.ndarray]
 """Each setting's value for each run, by its full name."""
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(NamedTuple):
     """A tuned number that a policy carries. A file, or a search, may set it from low to high."""
 
     default: float
     low: float
     high: float
     meaning: str
+    spread: float = 0  # The deviation of its logarithm with which learning begins to vary it.
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ SETTINGS: dict[str, Setting] = {}
 """The settings of all the parts that have been imported, as "part.setting"."""
 
 
-def setting(default: float, low: float, high: float, meaning: str) -> Any:
+def setting(default: float, low: float, high: float, meaning: str, spread: float = 0) -> Any:
     """Declare a setting in a part's class. An instance has it as an array over the runs."""
-    return Setting(float(default), float(low), float(high), meaning)
+    return Setting(float(default), float(low), float(high), meaning, spread)
 
 
 def state(start: float = np.nan) -> Any:
@@ -69,10 +69,20 @@ class Part:
     def begin_fit(self, renewed: np.ndarray) -> None:
         """Called when a run goes on in another `fit`, with the runs that get new snapshots."""
 
+    def start_over(self, where: np.ndarray) -> None:
+        """Called with the runs that are about to be undone to their initial weights."""
+
+    def _forget(self, where: np.ndarray, *fields: str) -> None:
+        """Give these fields, or all, the values that they start with."""
+        for key in fields or self._state:
+            setattr(self, key, np.where(where, self._state[key], getattr(self, key)))
+
     def stored(self) -> dict[str, np.ndarray]:
         return {f"{self.name}.{key}": getattr(self, key) for key in self._state}
 
     def restore(self, stored: Mapping[str, np.ndarray]) -> None:
-        """Take up stored state. A field that is not there keeps its starting value."""
+        """Take up stored state. A field that is missing, or has another shape, starts afresh."""
         for key in self._state:
-            setattr(self, key, stored.get(f"{self.name}.{key}", getattr(self, key)))
+            value = stored.get(f"{self.name}.{key}")
+            if value is not None and value.shape == getattr(self, key).shape:
+                setattr(self, key, value)

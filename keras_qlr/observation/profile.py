@@ -23,6 +23,9 @@ class Profile(NamedTuple):
     warm_up_steps: int = 0  # Of a warm-up that the optimizer applies by itself.
     capped: bool = False  # Whether it keeps its rate under 1 / sqrt(step), as Adafactor does.
     steps_taken: int = 0
+    unsure: bool = False  # Whether the model may be trained, though not plainly.
+    weights: int = 0  # Trainable ones.
+    depth: int = 0  # The number of trainable kernels.
 
 
 class OptimizerScale(Part, name="optimizer"):
@@ -40,8 +43,8 @@ class OptimizerScale(Part, name="optimizer"):
     lamb_pace = setting(0.2, 0.01, 100, _PACE.format("Lamb"))
     lion_pace = setting(0.2, 0.01, 100, _PACE.format("Lion"))
     muon_pace = setting(0.3, 0.01, 100, _PACE.format("Muon"))
-    rmsprop_pace = setting(2, 0.01, 100, _PACE.format("RMSprop"))
-    sgd_pace = setting(1, 0.01, 100, _PACE.format("SGD"))
+    rmsprop_pace = setting(2, 0.01, 100, _PACE.format("RMSprop"), 0.5)
+    sgd_pace = setting(1, 0.01, 100, _PACE.format("SGD"), 0.5)
     momentum_power = setting(0.6, 0, 1, "SGD's and RMSprop's pace has (1 - momentum) to this power")
     sgd_unit = setting(1, 0.01, 1e4, _UNIT.format("SGD") + ", times (1 - momentum)")
     adagrad_unit = setting(10, 0.01, 1e4, _UNIT.format("Adagrad"))
@@ -77,6 +80,9 @@ class OptimizerScale(Part, name="optimizer"):
     def follow(self, steps: np.ndarray, save: np.ndarray, undo: np.ndarray) -> None:
         self.steps = np.where(undo, self.saved_steps, self.steps + steps)
         self.saved_steps = np.where(save, self.steps, self.saved_steps)
+
+    def start_over(self, where: np.ndarray) -> None:
+        self.saved_steps = np.where(where, self._profile.steps_taken, self.saved_steps)
 
     def begin_fit(self, renewed: np.ndarray) -> None:
         self.saved_steps = np.where(renewed, self.steps, self.saved_steps)

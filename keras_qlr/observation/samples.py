@@ -34,6 +34,10 @@ class Samples(Part, name="samples"):
         self.last_move = np.where(restart, np.where(undo, self.saved_move, move), self.last_move)
         self.decided = np.where(restart, self.checked, self.decided)
 
+    def start_over(self, where: np.ndarray) -> None:
+        self.saved = np.where(where[:, None], self.first, self.saved)
+        self.saved_move = np.where(where[:, None], 0, self.saved_move)
+
     def begin_fit(self, renewed: np.ndarray) -> None:
         self.saved = np.where(renewed[:, None], self.checked, self.saved)
         self.saved_move = np.where(renewed[:, None], self.last_move, self.saved_move)

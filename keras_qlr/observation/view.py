@@ -22,6 +22,8 @@ NONE = "none"  # The cause of a run for which no guard has fired.
 class OpeningResults(Protocol):
     speed: np.ndarray  # That the opening aims for; 0 for a policy that has none.
     anchor: np.ndarray  # The base rate that it settled on.
+    users_base: np.ndarray
+    first_speed: np.ndarray
     evenness: np.ndarray
     checks_left: np.ndarray
 
@@ -35,6 +37,8 @@ class View:
         base, envelope: Those of the span that has just been trained. The envelope includes any
             warm-up or cap of the optimizer's.
         last_factor: What the last decision did to the base.
+        began: The step at which the run last started from its initial weights.
+        may_start_over: Whether it can go back to them.
         epoch: The one that the span was in. The clock has moved on.
         first_steps: Whether the span began within the run's first steps.
         closes: Whether the span closes a window.
@@ -51,6 +55,8 @@ class View:
     base: np.ndarray
     envelope: np.ndarray
     last_factor: np.ndarray
+    began: np.ndarray
+    may_start_over: bool
     warm_up: np.ndarray
     epoch: int
     first_steps: bool

@@ -1,54 +1,49 @@
 """A small fixed sample of a model's kernels, and measures of how it moves."""
 
+import copy
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-__all__ = ["WeightProbe", "looks_trained"]
+__all__ = ["Kernel", "WeightProbe"]
 
 _MOST_KERNELS = 16
 _ENTRIES_A_KERNEL = 256
 _LOOKUP_ROWS = 2**16
 
 
+class Kernel(NamedTuple):
+    shape: tuple[int, ...]
+    fan_in: float  # How many of its entries add up to one output.
+    lookup: bool = False  # Whether it is a table, of which each step moves only a few rows.
+
+
 class WeightProbe:
-    """Chooses strided slices of the trainable variables, given each one's name and shape.
+    """Chooses strided slices of the kernels, given by their places among the trainable variables.
 
     A sample is the slices flattened and joined; the measures take samples of shape (runs, size).
     """
 
-    def __init__(self, variables: Sequence[tuple[str, tuple[int, ...]]]) -> None:
-        filled = [i for i, (_, shape) in enumerate(variables) if math.prod(shape)]
-        kernels = [i for i in filled if len(variables[i][1]) > 1 and variables[i][0] != "bias"]
-        chosen = kernels or filled
-        if len(chosen) > _MOST_KERNELS:
-            chosen = [chosen[i] for i in np.linspace(0, len(chosen) - 1, _MOST_KERNELS, dtype=int)]
-        self.slices: dict[int, tuple[slice, ...]] = {}
-        sizes, fans, floors, lookups = [], [], [], []
-        for i in chosen:
-            name, shape = variables[i]
-            lookup = "embedding" in name  # An output is one entry, not a sum over inputs.
-            lookups.append(lookup)
-            self.slices[i] = _strides(shape)
-            if lookup and len(shape) == 2 and shape[0] > _ENTRIES_A_KERNEL:  # Few rows move.
-                self.slices[i] = (slice(0, None, math.ceil(shape[0] / _LOOKUP_ROWS)), slice(0, 1))
-            sizes.append(np.broadcast_to(0, shape)[self.slices[i]].size)
-            fans.append(
-                1 if lookup else math.prod(shape[:-2] if "depthwise" in name else shape[:-1])
-            )
-            floors.append(0.1 if lookup else 0.2 / math.sqrt(fans[-1]))
-        self._sizes = np.array(sizes)
-        self._starts = np.cumsum(sizes) - sizes
-        self._lookups = np.array(lookups)
-        self._root_fans = np.sqrt(fans)
-        self._floors = np.array(floors)  # Stands in for the size of a kernel that starts at zero.
+    def __init__(self, kernels: Mapping[int, Kernel]) -> None:
+        self.depth = len(kernels)
+        places = np.linspace(0, self.depth - 1, min(self.depth, _MOST_KERNELS), dtype=int)
+        chosen = dict(list(kernels.items())[place] for place in places)
+        self.slices = {place: _slices(kernel) for place, kernel in chosen.items()}
+        parts = (np.broadcast_to(0, chosen[i].shape)[where] for i, where in self.slices.items())
+        self._sizes = np.array([part.size for part in parts])
+        self._starts = np.cumsum(self._sizes) - self._sizes
+        self._lookups = np.array([kernel.lookup for kernel in chosen.values()])
+        self._root_fans = np.sqrt([kernel.fan_in for kernel in chosen.values()])
+        # Stands in for the size of a kernel that starts at zero.
+        self._floors = np.where(self._lookups, 0.1, 0.2 / self._root_fans)
 
-    @classmethod
-    def of(cls, variables: Sequence[Any]) -> "WeightProbe":
-        """From anything with a `name` and a `shape`, such as Keras variables."""
-        return cls([(variable.name, tuple(variable.shape)) for variable in variables])
+    def misreading(self, factor: float) -> "WeightProbe":
+        """A probe whose reach is `factor` times the true one, for practice."""
+        probe = copy.copy(self)
+        probe._root_fans = self._root_fans * factor
+        return probe
 
     def _sum(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self._starts, axis=1, dtype=float)
@@ -72,7 +67,11 @@ class WeightProbe:
         Updates line up with a layer's inputs while initial weights do not, so this tracks the
         change in the layer's output, and its best value varies far less with width.
         """
-        return (self._relative(move, start) * self._root_fans).mean(axis=1)
+        return self.reaches(move, start).mean(axis=1)
+
+    def reaches(self, move: np.ndarray, start: np.ndarray) -> np.ndarray:
+        """The same for each kernel, shape (runs, kernels)."""
+        return self._relative(move, start) * self._root_fans
 
     def cosine(self, move: np.ndarray, previous: np.ndarray) -> np.ndarray:
         """The mean over kernels of the cosine between two moves; 0 where one is missing."""
@@ -92,8 +91,11 @@ class WeightProbe:
         return np.abs(move).sum(axis=1) / np.maximum(size, 1e-30)
 
 
-def _strides(shape: tuple[int, ...]) -> tuple[slice, ...]:
+def _slices(kernel: Kernel) -> tuple[slice, ...]:
     """Thin the longest axes first. Strides are odd, to cut across channels that repeat in 2s."""
+    shape = kernel.shape
+    if kernel.lookup and len(shape) == 2 and shape[0] > _ENTRIES_A_KERNEL:
+        return slice(0, None, math.ceil(shape[0] / _LOOKUP_ROWS)), slice(0, 1)
     strides = [1] * len(shape)
     kept = list(shape)
     while math.prod(kept) > _ENTRIES_A_KERNEL * 1.5:
@@ -103,12 +105,3 @@ def _strides(shape: tuple[int, ...]) -> tuple[slice, ...]:
     return tuple(
         slice(s // 2 if s < n else n // 2, n, s) for n, s in zip(shape, strides, strict=True)
     )
-
-
-def looks_trained(vectors: Iterable[np.ndarray]) -> bool:
-    """Whether a model has been trained, from its trainable biases, scales and offsets.
-
-    Initialisers fill these with one value (two for an LSTM), and training spreads them out.
-    """
-    spread = [len(np.unique(np.round(vector, 4))) > 2 for vector in vectors if vector.size > 3]
-    return bool(spread) and float(np.mean(spread)) > 0.3

@@ -1,6 +1,6 @@
 """Looking up the actions of many runs at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -12,10 +12,16 @@ __all__ = ["Chooser"]
 
 
 class Chooser:
-    """The policies of a population: one for each run, or one that serves them all."""
+    """The policies of a population: one for each run, or one that serves them all.
 
-    def __init__(self, policies: Sequence[Policy]) -> None:
+    `settings`, one for each run, take the place of the policies' own.
+    """
+
+    def __init__(
+        self, policies: Sequence[Policy], settings: Sequence[Mapping[str, float]] = ()
+    ) -> None:
         self.policies = policies
+        self.settings = settings or [policy.settings for policy in policies]
         rows = max(len(policy.conditions) for policy in policies) + 1
         # Rows past a policy's own always hold, and keep the rate.
         self._boxes = np.full((2, len(SIGNALS), len(policies), rows), np.inf)

@@ -12,13 +12,14 @@ from pydoc_data.topics import topics
 import numpy as np
 from sklearn.datasets import load_diabetes, load_digits
 
-from keras_qlr.tasks.networks import IMAGE_SIDE, SEQUENCE_LENGTH, VOCABULARY, Network
+from keras_qlr.tasks.networks import IMAGE_SIDE, SEQUENCE_LENGTH, Network
 
 __all__ = ["draw_data"]
 
 Data = tuple[np.ndarray, np.ndarray]
 
-# By (head, held out). "teacher" and "clusters" are generated anew each time.
+_YES_OR_NO = ("binary", "brier", "dice")
+# By (head, held out). Those in `_GENERATORS` are made anew each time.
 _TABLES = {
     (
         "classes",
@@ -26,36 +27,37 @@ _TABLES = {
     ): "satellite yeast digits page-blocks vowel teacher teacher clusters clusters",
     ("classes", True): "segment vehicle teacher",
     ("binary", False): "satellite yeast digits contraceptive vowel wine-quality page-blocks "
-    "fish-toxicity teacher teacher clusters clusters",
-    ("binary", True): "segment vehicle german abalone teacher",
-    ("values", False): "wine-quality fish-toxicity concrete power-plant diabetes teacher teacher",
-    ("values", True): "airfoil abalone teacher",
+    "fish-toxicity teacher teacher clusters clusters parity parity",
+    ("binary", True): "segment vehicle german abalone teacher teacher parity",
+    ("values", False): "wine-quality fish-toxicity concrete power-plant diabetes teacher teacher "
+    "surface surface",
+    ("values", True): "airfoil abalone teacher surface",
 }
 
 
 def draw_data(net: Network, rows: int, held_out: bool, rng: np.random.Generator) -> Data:
-    if net.family in ("mlp", "residual"):
+    if net.family == "segmenter":
+        return _masks(rows, rng)
+    if net.reads == "table":
         x, y = _table(net, rows, held_out, rng)
-    elif net.family == "cnn":
+    elif net.reads == "image":
         x, y = _images(rows, held_out, rng)
-    elif net.family == "factors":
-        x, y = _ratings(rows, rng)
-    elif net.family == "bag":
+    elif net.reads == "pairs":
+        x, y = _ratings(net, rows, rng)
+    elif net.reads == "words":
         x, y = _documents(net, rows, rng)
     else:
         x, y = _sequences(net, rows, held_out, rng)
-    if net.head == "binary":
-        levels = np.unique(y)
-        positive = rng.permutation(levels)[: max(len(levels) // 2, 1)]
-        y = (
-            np.isin(y, positive)
-            if len(levels) <= 11
-            else y > np.quantile(y, rng.uniform(0.5, 0.85))
+    if net.head in _YES_OR_NO:
+        levels, share = (
+            np.unique(y),
+            rng.uniform(*((0.08, 0.3) if net.head == "dice" else (0.2, 0.6))),
         )
+        positive = rng.permutation(levels)[: max(round(len(levels) * share), 1)]
+        few = len(levels) <= 11 and 0.04 < np.isin(y, positive).mean() < 0.96
+        y = np.isin(y, positive) if few else y >= np.quantile(y[y > y.min()], 1 - share)
     if net.head in ("classes", "tokens"):
-        return x, y.astype("int32") % (
-            net.classes if net.head == "classes" else VOCABULARY[net.family]
-        )
+        return x, y.astype("int32") % (net.classes if net.head == "classes" else net.vocabulary)
     return x, y.astype("float32")[:, None]
 
 
@@ -85,10 +87,26 @@ def _clusters(net: Network, rows: int, rng: np.random.Generator) -> Data:
     return x @ (np.eye(inputs) + rng.normal(0, 0.3, (inputs, inputs))), members % net.classes
 
 
+def _parity(net: Network, rows: int, rng: np.random.Generator) -> Data:
+    """No input says anything alone, so the loss sits on a plateau before it falls."""
+    x = rng.choice([-1.0, 1.0], (rows, net.inputs))
+    return x, (x[:, : rng.integers(2, 4)].prod(axis=1) > 0) ^ (rng.random(rows) < 0.02)
+
+
+def _surface(net: Network, rows: int, rng: np.random.Generator) -> Data:
+    """A smooth function of a few inputs, without noise, which rewards a precise fit."""
+    x = rng.uniform(-1, 1, (rows, rng.integers(1, 5)))
+    waves = x @ rng.normal(0, rng.uniform(1, 3), (x.shape[1], 4)) + rng.uniform(0, 6, 4)
+    return x, np.sin(waves) @ rng.normal(size=4)
+
+
+_GENERATORS = {"teacher": _teacher, "clusters": _clusters, "parity": _parity, "surface": _surface}
+
+
 def _table(net: Network, rows: int, held_out: bool, rng: np.random.Generator) -> Data:
-    kind = net.head if net.head in ("classes", "binary") else "values"
+    kind = "binary" if net.head in _YES_OR_NO else "classes" if net.head == "classes" else "values"
     name = rng.choice(_TABLES[kind, held_out].split())
-    generate = {"teacher": _teacher, "clusters": _clusters}.get(name)
+    generate = _GENERATORS.get(name)
     x, y = generate(net, rows, rng) if generate else _load(name)
     order = rng.permutation(len(x))[:rows]
     x, y = x[order][:, rng.permutation(x.shape[1])[: net.inputs]], y[order]
@@ -128,6 +146,15 @@ def _images(rows: int, held_out: bool, rng: np.random.Generator) -> Data:
     return (x[..., None] * rng.choice([1, 1, 1, 1, 3, 255])).astype("float32"), y
 
 
+def _masks(rows: int, rng: np.random.Generator) -> Data:
+    """A bright square in noise, and where it is."""
+    corners, side = rng.integers(IMAGE_SIDE - 1, size=(2, rows, 1, 1)), rng.integers(2, 5)
+    down, across = np.mgrid[:IMAGE_SIDE, :IMAGE_SIDE][:, None] - corners
+    mask = (np.minimum(down, across) >= 0) & (np.maximum(down, across) < side)
+    x = mask + rng.normal(rng.choice([0, 1]), rng.uniform(0.3, 0.7), mask.shape)
+    return x[..., None].astype("float32"), mask[..., None].astype("float32")
+
+
 @cache
 def _text(held_out: bool) -> np.ndarray:
     """Letters and punctuation of the language reference that comes with Python."""
@@ -148,7 +175,7 @@ def _sequences(net: Network, rows: int, held_out: bool, rng: np.random.Generator
         bases, y = _load("splice")
         order, start = rng.permutation(len(y))[:rows], rng.integers(22, 27)
         return bases[order, start : start + SEQUENCE_LENGTH].astype("int32"), y[order]
-    tokens = rng.integers(4, VOCABULARY[net.family] // 2)
+    tokens = rng.integers(4, net.vocabulary // 2)
     x = rng.integers(tokens, size=(rows, SEQUENCE_LENGTH), dtype="int32")
     scores = sum(rng.normal(size=(tokens, 10))[x[:, i]] for i in rng.choice(SEQUENCE_LENGTH, 2))
     return x, (scores + rng.gumbel(size=(rows, 10)) * rng.uniform(0.05, 0.6)).argmax(axis=1)
@@ -156,15 +183,15 @@ def _sequences(net: Network, rows: int, held_out: bool, rng: np.random.Generator
 
 def _documents(net: Network, rows: int, rng: np.random.Generator) -> Data:
     """Bags of words with Zipf frequencies, each word with a leaning to some classes."""
-    words = VOCABULARY[net.family]
+    words = net.vocabulary
     frequency = 1 / (np.arange(words) + 5)
     x = rng.choice(words, (rows, SEQUENCE_LENGTH), p=frequency / frequency.sum()).astype("int32")
     scores = (rng.normal(size=(words, 2 if net.head == "binary" else 10)) ** 3)[x].sum(axis=1)
     return x, (scores + rng.gumbel(size=scores.shape) * rng.uniform(0.3, 2.5)).argmax(axis=1)
 
 
-def _ratings(rows: int, rng: np.random.Generator) -> Data:
-    half = VOCABULARY["factors"] // 2
+def _ratings(net: Network, rows: int, rng: np.random.Generator) -> Data:
+    half = net.vocabulary // 2
     x = (rng.integers(half, size=(rows, 2)) + np.array([0, half])).astype("int32")
     tastes = rng.normal(0.4, 0.7, (2 * half, rng.integers(1, 5)))
     return x, 3 + tastes[x].prod(axis=1).sum(axis=1) + rng.normal(0, rng.uniform(0.2, 0.8), rows)

@@ -50,6 +50,9 @@ class Task:
     one_epoch_fits: bool = False  # Whether each epoch is a `fit` of its own.
     pretraining: "Task | None" = None
     new_head: bool = False  # Whether the last layer starts afresh after pretraining.
+    recipe: bool = False  # Whether `start_multiple` is of a rate that is first tuned for the task.
+    opening_misjudged: float = 1  # A factor on the policy's opening speed.
+    speed_misread: float = 1  # A factor on every measure of the weights' speed.
 
     @property
     def epoch_steps(self) -> int:
@@ -72,6 +75,10 @@ class TaskSource(Protocol):
 
     def for_round(self, number: int) -> "TaskSource":
         """The part of the source that a round, counted from 0, draws on."""
+        ...
+
+    def models(self, split: Split) -> int:
+        """How many models the split has. Tasks whose numbers differ by this have the same."""
         ...
 
     def task(self, split: Split, seed: int, index: int) -> Task:
@@ -97,8 +104,10 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
 
 def guess_loss(head: str, y: np.ndarray) -> float:
     """The loss of the best constant prediction, for one of the heads of `Network`."""
-    if head == "mse":
+    if head in ("mse", "brier"):
         return float(y.var())
+    if head == "dice":  # Of saying yes to all.
+        return float((1 - y.mean()) / (1 + y.mean()))
     if head == "mae":
         return float(np.abs(y - np.median(y)).mean())
     shares = np.unique(y, return_counts=True)[1] / y.size

@@ -4,6 +4,7 @@ import hashlib
 import tempfile
 import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -22,10 +23,10 @@ from keras_qlr.tasks.user_data import Dataset
 __all__ = ["UserTasks", "build_for", "model_loader"]
 
 _MLPS = (
-    ("adam", 16, 1, ""),
-    ("momentum", 32, 2, ""),
-    ("adam", 64, 2, ""),
-    ("rmsprop", 48, 1, "dropout"),
+    Network("mlp", 16, 1),
+    Network("mlp", 32, 2, optimizer="momentum"),
+    Network("mlp", 64, 2),
+    Network("mlp", 48, 1, "dropout", optimizer="rmsprop"),
 )
 _MOST_SCORED_ROWS = 2048
 _MOST_STEPS = 5000  # In a run whose length the user has not set.
@@ -80,6 +81,9 @@ class UserTasks:
     def for_round(self, number: int) -> "UserTasks":
         return self
 
+    def models(self, split: Split) -> int:
+        return self.cycle
+
     def task(self, split: Split, seed: int, index: int) -> Task:
         rng = task_rng(split, seed, index)
         dataset = self.datasets[index % len(self.datasets)]
@@ -105,7 +109,7 @@ class UserTasks:
             head = {0: "mse", 2: "binary"}.get(dataset.classes, "classes")
             spec = _MLPS[index // len(self.datasets) % len(_MLPS)]
             x = x.reshape(len(x), -1)
-            net = Network("mlp", head, *spec, inputs=x.shape[1], classes=dataset.classes)
+            net = replace(spec, head=head, inputs=x.shape[1], classes=dataset.classes)
             model, guess = build_network(net), guess_loss(head, y)
             y = y if head == "classes" else y.astype("float32")[:, None]
         parts = [x[rows].reshape(len(rows), -1) for rows in (pool, val_rows, test_rows)]

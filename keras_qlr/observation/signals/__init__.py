@@ -1,4 +1,4 @@
-"""What a policy can see. Only `sgd_rate` depends on the loss's unit or on the absolute rate."""
+"""What a policy can see. Only `sgd_rate` and `over_users_rate` depend on the absolute rate."""
 
 from importlib import import_module
 

@@ -44,3 +44,18 @@ def pretrained(view: View) -> float:
 @signal("the last layer is new", "flag", FLAG, reads_model=True)
 def new_head(view: View) -> float:
     return view.profile.new_head
+
+
+@signal("the model may be pretrained", "flag", FLAG, reads_model=True)
+def unsure(view: View) -> float:
+    return view.profile.unsure
+
+
+@signal("the number of trainable weights", "number", (300, 2000, 10000), reads_model=True)
+def size(view: View) -> float:
+    return view.profile.weights
+
+
+@signal("the number of kernels", "number", (2, 3, 4, 6, 10, 16), reads_model=True)
+def depth(view: View) -> float:
+    return view.profile.depth

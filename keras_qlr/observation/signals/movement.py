@@ -5,6 +5,8 @@ import numpy as np
 from keras_qlr.observation.signals.signal import HALF_DECADES, signal
 from keras_qlr.observation.view import View
 
+_STRAIGHT, _NEAR = 0.45, 0.1
+
 
 def _random_walk(steps: np.ndarray, view: View) -> np.ndarray:
     """The variance that n steps of pure noise add up to: n - 2m (1 - m^n) / (1 - m^2), where m is
@@ -25,10 +27,30 @@ def moved(view: View) -> np.ndarray:
     reads_model=True,
 )
 def speed(view: View) -> np.ndarray:
+    return _as_speed(view.weights.reach(view.move, view.samples.decided), view)
+
+
+def inner_speed(view: View) -> np.ndarray:
+    """The median speed of the kernels before the last, or that of the only one."""
+    reaches = view.weights.reaches(view.move, view.samples.decided)
+    return _as_speed(np.median(reaches[:, : max(reaches.shape[1] - 1, 1)], axis=1), view)
+
+
+@signal(
+    "the inner layers' speed, over that which the opening's rate gave",
+    "number",
+    (0.01, 0.03, 0.06, 0.12, 0.25, 0.5, 1, 2, 4),
+    reads_model=True,
+)
+def slowdown(view: View) -> np.ndarray:
+    """For each unit of the rate, so that a cut does not lower it."""
+    return inner_speed(view) * view.opening.anchor / view.base / view.opening.first_speed
+
+
+def _as_speed(reach: np.ndarray, view: View) -> np.ndarray:
     """The window's reach / the root of its steps' random walk / its mean envelope."""
-    reach, losses = view.weights.reach(view.move, view.samples.decided), view.losses
-    spread = np.sqrt(_random_walk(losses.window_steps, view))
-    return reach / spread * losses.window_steps / losses.window_envelope
+    spread = np.sqrt(_random_walk(view.losses.window_steps, view))
+    return reach / spread * view.losses.window_steps / view.losses.window_envelope
 
 
 @signal(
@@ -69,3 +91,10 @@ def distance(view: View) -> np.ndarray:
 @signal("the share of idle weights", "percent", (0.03, 0.1, 0.2, 0.35, 0.5, 0.7), reads_model=True)
 def idle(view: View) -> np.ndarray:
     return view.weights.idle(view.move)
+
+
+def plainly_cold(view: View) -> np.ndarray:
+    """Whether the weights keep going the same way, or have hardly left where they began."""
+    if not view.probe:
+        return np.zeros(len(view.base), bool)
+    return (cosine.compute(view) > _STRAIGHT) | (distance.compute(view) < _NEAR)

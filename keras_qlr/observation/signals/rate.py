@@ -18,3 +18,9 @@ def gain(view: View) -> np.ndarray:
 @signal("the last factor", "number", (0.2, 0.8, 1.2, 5))
 def last_factor(view: View) -> np.ndarray:
     return view.last_factor
+
+
+@signal("the base rate over a fine-tuner's own", "number", (0.01, 0.3, 0.7, 1.5, 3, 10), True)
+def over_users_rate(view: View) -> np.ndarray:
+    """0 for a new model, whose run should not depend on the rate that it was compiled with."""
+    return view.base / view.opening.users_base * (view.profile.pretrained or view.profile.unsure)

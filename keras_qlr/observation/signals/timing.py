@@ -13,7 +13,7 @@ def progress(view: View) -> float:
 
 @signal("the share of the warm-up done", "percent", (0.1, 0.25, 0.5, 1, 2))
 def warm_up(view: View) -> np.ndarray:
-    return view.clock.steps / view.warm_up
+    return (view.clock.steps - view.began) / view.warm_up
 
 
 @signal("the step count", "number", (6, 12, 24, 48, 100, 200, 400, 800))

@@ -1,0 +1,143 @@
+"""Coming back from a collapse, and raises and cuts that need evidence."""
+
+from dataclasses import replace
+
+import keras
+import numpy as np
+import pytest
+
+from keras_qlr import QLearningRateScheduler, Rule, RulePolicy
+from keras_qlr.engine.episode import Episode
+from keras_qlr.engine.population import Engine
+from keras_qlr.learning.runs import log_loss
+from keras_qlr.observation.profile import Profile
+from keras_qlr.policy.chooser import Chooser
+from keras_qlr.policy.settings import NO_OPENING, scale_opening
+from keras_qlr.tasks.task import Task
+
+from .helpers import GOOD, VAL, X, Y, error, fit, make_model
+from .test_controller import check, controller, run_epochs
+
+KEEP = RulePolicy(())
+HOT = replace(KEEP, settings=scale_opening(KEEP.settings, 60))
+
+
+def deep_model():
+    return make_model(middle=[keras.layers.Dense(8, "relu") for _ in range(7)])
+
+
+def collapses(callback):
+    return [d for d in callback.decisions if d["cause"] == "collapsed"]
+
+
+@pytest.mark.parametrize("validation", [VAL, None], ids=["validated", "unvalidated"])
+def test_a_network_that_dies_starts_over_and_learns(validation):
+    def run(policy):
+        model, callback = deep_model(), QLearningRateScheduler(policy)
+        fit(model, [callback], epochs=60, validation_data=validation)
+        return error(model), collapses(callback)
+
+    loss, seen = run(HOT)
+    assert seen and all(d["undone"] for d in seen) and loss < GOOD
+    assert run(replace(HOT, settings={**HOT.settings, "collapse.most": 0}))[0] > 1
+
+
+def test_in_the_engine_only_the_dead_member_starts_over():
+    task = Task(deep_model(), (X, Y), VAL, VAL, 32, 60, 1, 1.0, 0, False, shuffle=False)
+    episode = Episode(Engine(task.model), task, 2)
+    runs = episode.control(Chooser([HOT, KEEP]))
+    assert (episode.controller.envelope.began > 0).tolist() == [True, False]
+    assert runs.score[0] < log_loss(np.array(GOOD), 1.0)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_a_model_that_has_converged_is_not_taken_for_dead(optimizer):
+    model, callback = make_model(optimizer), QLearningRateScheduler(KEEP)
+    fit(model, [callback], epochs=300, batch_size=256, validation_data=None)
+    assert not collapses(callback) and error(model) < GOOD
+
+
+def test_a_bounded_loss_that_falls_back_to_its_start_is_undone():
+    run = controller(steps=20)
+    run_epochs(run, [1, 0.8, 0.6])
+    assert [check(run, loss).cause[0] for loss in (1, 0.6, 1)][-1] == "loss_soared"
+
+
+def eager(action, **bounds):
+    rule = Rule({"epochs": (2, None), **bounds}, action)
+    return controller(RulePolicy([rule], NO_OPENING), epochs=40, steps=20)
+
+
+def bases(run, losses, validations=None):
+    """The base rate after each epoch, over the first."""
+    found = []
+    for i, loss in enumerate(losses):
+        run_epochs(run, [loss], validations and [validations[i]])
+        found.append(run.rates.base[0] / 0.01)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("losses", "expected"),
+    [
+        ([1, 0.7, 0.6, 0.4], [1, 3, 9, 27]),
+        ([1, 0.7, 0.7, 0.7, 0.7], [1, 3, 3, 1, 3]),
+        ([1, 1, 1, 1], [1, 3, 9, 27]),
+        ([1, 0.7, 0.85, 0.7], [1, 3, 1, 1]),
+    ],
+    ids=["pays", "does nothing", "still cold", "harms"],
+)
+def test_a_raise_is_a_trial(losses, expected):
+    assert bases(eager("x3"), losses) == pytest.approx(expected)
+
+
+def test_no_raise_comes_late_or_while_validation_is_worse():
+    falling = list(0.9 ** np.arange(30))
+    assert bases(eager("x3", progress=(0.6, None)), falling)[-1] == pytest.approx(1)
+    overfitting = bases(eager("x3", epochs=(3, None)), [1, 0.5, 0.4, 0.3], [0.9, 0.5, 0.6, 0.6])
+    assert overfitting == pytest.approx([1] * 4)
+
+
+def test_cuts_go_on_only_while_there_is_evidence():
+    falling, rising = list(0.9 ** np.arange(6)), list(1.1 ** np.arange(6))
+    assert bases(eager("x0.3"), falling)[-1] == pytest.approx(0.1)
+    assert bases(eager("x0.3"), falling, rising)[-1] == pytest.approx(0.3**5)
+
+
+def test_sgds_limit_yields_only_to_a_run_that_is_plainly_cold():
+    def highest_base(step):
+        rules = [Rule({"speed": (0, None)}, "x10")]
+        run = controller(RulePolicy(rules, NO_OPENING), 100, 20, profile=Profile("SGD"))
+        for i in range(12):
+            check(run, 0.9**i + 1, sample=np.full((1, 8), 1 + step(i)))
+        return run.rates.base[0]
+
+    assert highest_base(lambda i: 1e-3 * i) == pytest.approx(30)
+    assert highest_base(lambda i: 1 + 0.5 * (-1) ** i) == pytest.approx(3)
+
+
+@pytest.mark.parametrize(
+    ("profile", "slowest", "users", "expected"),
+    [
+        (Profile(pretrained=True), 0.025, 0.025, 0.025),
+        (Profile(pretrained=True), 0.03, 0.025, 0.026),
+        (Profile(pretrained=True), 2.5e-5, 0.025, 2.5e-5),
+        (Profile(unsure=True), 0.01, 0.025, 0.025),
+        (Profile(unsure=True), 1, 0.025, 1),
+        (Profile(unsure=True), 1e-4, 0.025, 1e-3),
+    ],
+)
+def test_a_fine_tuners_rate_counts_unless_it_is_far_off(profile, slowest, users, expected):
+    """`slowest` is the base that gives a pretrained model's speed, a tenth of a new one's."""
+    speeds = {"opening.pretrained": 0.01, "opening.fresh": 0.1}
+    run = controller(RulePolicy((), speeds), steps=30, profile=profile._replace(depth=3))
+    check(run, 1.0, sample=np.full((1, 8), 1 + 0.01 * 0.01 / slowest / 2))
+    assert run.opening.users_base[0] == pytest.approx(users)
+    assert run.rates.base[0] == pytest.approx(expected, rel=0.01)
+
+
+def test_a_lucky_first_batch_does_not_make_the_opening_look_harmful():
+    run = controller(KEEP, steps=100)
+    assert check(run, 0.2, sample=np.full((1, 8), 1 + 1e-7)).cause[0] == "calibration"
+    assert check(run, 3.4, sample=np.full((1, 8), 1.001)).cause[0] == "calibration"
+    assert not run.setback.comparing[0]
