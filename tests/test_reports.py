@@ -53,3 +53,12 @@ def test_a_searchs_plot_shows_its_history():
     upper, lower = search.plot()
     assert list(upper.lines[0].get_ydata()) == [line["threshold"] for line in search.history]
     assert lower.collections[0].get_array().shape == (10, 2)
+
+
+def test_a_summary_of_overlapping_states_lists_them_in_order():
+    fast = {"speed": (6, None)}
+    states = [fast | {"gain": (None, 1)}, fast | {"gain": (1, None)}, {"gain": (None, 2)}]
+    table = TablePolicy([*states, {"gain": (2, None)}], np.eye(9)[[2, 2, 0, 0]].tolist(), [1] * 4)
+    branches, fidelity = summary.summarise(table)
+    tests = [("the weights' speed is at least 6",), ("none of those holds",)]
+    assert ([branch.tests for branch in branches], fidelity) == (tests, 1)

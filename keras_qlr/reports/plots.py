@@ -1,5 +1,6 @@
 """Pictures of runs, searches and policies. Each takes or makes its axes, and returns them."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -137,7 +138,7 @@ def plot_learning(policy: Policy, axes: Any = None) -> Any:
 
 def plot_policy(policy: Policy, axes: Any = None) -> Any:
     """For a table, the mix of actions in each branch of its summary; for rules, their factors."""
-    axes = _axes(axes, 1, (11, 6))
+    axes = _axes(axes, 1, (12, 8))
     if isinstance(policy, TablePolicy):
         labels, leaves = map(list, zip(*outline(summarise(policy)[0]), strict=True))
         widths = np.array([b.share * b.kinds if b else np.zeros(len(KINDS)) for b in leaves]).T
@@ -155,8 +156,9 @@ def plot_policy(policy: Policy, axes: Any = None) -> Any:
             axes.bar_label(bar, [f" {kind} x{factor:g} "])
         axes.axvline(1, color="k", lw=1)
         axes.set(xlabel="factor on the rate", xscale="log", xlim=(0.03, 30))
-    width = max(map(len, labels), default=0)
-    labels = [label.ljust(width) for label in labels]
+    wrapped = [textwrap.wrap(label, 100, subsequent_indent="   ") for label in labels]
+    width = max((len(line) for lines in wrapped for line in lines), default=0)
+    labels = ["\n".join(line.ljust(width) for line in lines) for lines in wrapped]
     axes.set_yticks(range(len(labels)), labels, fontsize=8, family="monospace")
     axes.invert_yaxis()
     return axes

@@ -17,6 +17,7 @@ __all__ = ["KINDS", "Branch", "explain", "outline", "summarise"]
 KINDS = ("undo", "cut", "keep", "raise")
 _KIND_OF = np.where(UNDOES, 0, 2 + np.sign(FACTORS - 1)).astype(int)
 _BRANCHES = 12
+_OTHERWISE = "none of those holds"
 
 
 class Branch(NamedTuple):
@@ -51,7 +52,7 @@ def summarise(table: TablePolicy) -> tuple[list[Branch], float]:
                     cuts.append((gain, name, edge, below))
         return max(cuts, key=lambda cut: cut[0])
 
-    leaves: list[tuple[tuple[str, ...], np.ndarray]] = [((), np.arange(len(visits)))]
+    leaves = _blocks(table)
     while len(leaves) < _BRANCHES:
         cuts = [best_cut(rows) for _, rows in leaves]
         i = int(np.argmax([cut[0] for cut in cuts]))
@@ -65,6 +66,29 @@ def summarise(table: TablePolicy) -> tuple[list[Branch], float]:
     totals = [(path or ("always",), counts[rows].sum(axis=0)) for path, rows in leaves]
     branches = [Branch(path, t.sum(), t / t.sum()) for path, t in totals if t.sum()]
     return branches, float(sum(t.max() for _, t in totals))
+
+
+def _blocks(table: TablePolicy) -> list[tuple[tuple[str, ...], np.ndarray]]:
+    """The runs of states that each fill one box, as those cut from one rule do, with its test.
+
+    States that fill all the space are one block, without a test.
+    """
+    boxes = np.arctan(np.arcsinh(table.boxes))  # Gives every box a finite volume.
+    blocks: list[tuple[tuple[str, ...], np.ndarray]] = []
+    rest = np.arange(len(table.visits))
+    while len(rest) and len(blocks) < _BRANCHES - 1:
+        low, high = boxes[:, rest]
+        around = (np.maximum.accumulate(high) - np.minimum.accumulate(low)).prod(axis=1)
+        filled = np.isclose((high - low).prod(axis=1).cumsum(), around, rtol=1e-9, atol=0)
+        rows, rest = np.split(rest, [np.flatnonzero(filled)[-1] + 1])
+        bounds = zip(table.boxes[0, rows].min(0), table.boxes[1, rows].max(0), strict=True)
+        box = {
+            name: (low if np.isfinite(low) else None, high if np.isfinite(high) else None)
+            for name, (low, high) in zip(SIGNALS, bounds, strict=True)
+            if np.isfinite([low, high]).any()
+        }
+        blocks.append(((describe(box),) if box else (_OTHERWISE,) * bool(blocks), rows))
+    return [*blocks, ((_OTHERWISE,), rest)] if len(rest) else blocks
 
 
 def outline(branches: Sequence[Branch]) -> Iterator[tuple[str, Branch | None]]:
@@ -89,7 +113,7 @@ def explain(policy: Policy) -> str:
         ]
     else:
         lines = ["It starts from the optimizer's own rate."]
-    lines[0] += " The rate then warms up and decays linearly, scaled by each decision."
+    lines[0] += " The rate then warms up and decays, scaled by each decision."
     if isinstance(policy, TablePolicy):
         branches, fidelity = summarise(policy)
         lines += ["", f"It is {policy}. By share of the decisions met in learning:", ""]

@@ -37,7 +37,7 @@ def inner_speed(view: View) -> np.ndarray:
 
 
 @signal(
-    "the inner layers' speed, over that which the opening's rate gave",
+    "the inner layers' share of their first speed",
     "number",
     (0.01, 0.03, 0.06, 0.12, 0.25, 0.5, 1, 2, 4),
     reads_model=True,
