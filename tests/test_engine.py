@@ -68,7 +68,7 @@ def test_the_engine_and_the_callback_take_the_same_actions(name, start, kind):
             (keras.optimizers.SGD if kind == "diverging" else keras.optimizers.Adam)(start)
         )
         if kind == "pretrained":
-            fit(model, [], epochs=30)
+            fit(model, [], epochs=2, batch_size=2)
         return model
 
     patience = Patience(4, 0.02) if kind == "stopped early" else None

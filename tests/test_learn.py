@@ -15,9 +15,11 @@ from keras_qlr.jobs import learning_job
 from keras_qlr.jobs.learning_job import LearningJob
 from keras_qlr.jobs.options import JobOptions
 from keras_qlr.learning.pools import HAND_WRITTEN
+from keras_qlr.tasks import mix
 from keras_qlr.tasks.datasets import draw_data
 from keras_qlr.tasks.generator import draw_network
 from keras_qlr.tasks.mix import Mix
+from keras_qlr.tasks.networks import Network
 
 from .helpers import X, Y, make_model
 
@@ -104,7 +106,8 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_policy(job, expected, tmp_
     assert outcome(tmp_path / "p.json") == expected
 
 
-def test_the_built_in_mix_gives_a_table_that_beats_a_constant_rate(capsys):
+def test_the_built_in_mix_gives_a_table_that_beats_a_constant_rate(capsys, monkeypatch):
+    monkeypatch.setattr(mix, "draw_network", lambda *_: Network(most_steps=600))  # A quick one.
     policy = LearningJob(Mix(2), JobOptions(rounds=1)).run()
     ratios = policy.provenance["test_loss_ratios"]
     assert isinstance(policy, TablePolicy)
@@ -123,9 +126,7 @@ def test_rules_are_learned_from_python():
 
 
 def test_a_worse_policy_is_not_passed_off_as_an_improvement(monkeypatch, capsys):
-    from keras_qlr import Rule
-
-    ruinous = RulePolicy([Rule({"steps": (0, None)}, "undo and x0.1")])
+    ruinous = RulePolicy((), {"opening.fresh": 1e-6})
     monkeypatch.setattr(learning_job.TableLearner, "round", lambda *_: [ruinous])
     assert learn_policy(None, X, Y, rounds=1, epochs=3) == load_policy("default")
     assert "no clear gain" in capsys.readouterr().out

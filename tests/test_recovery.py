@@ -26,6 +26,10 @@ def deep_model():
     return make_model(middle=[keras.layers.Dense(8, "relu") for _ in range(7)])
 
 
+def repeated(times):
+    return {"x": np.tile(X, (times, 1)), "y": np.tile(Y, (times, 1))}
+
+
 def collapses(callback):
     return [d for d in callback.decisions if d["cause"] == "collapsed"]
 
@@ -34,7 +38,7 @@ def collapses(callback):
 def test_a_network_that_dies_starts_over_and_learns(validation):
     def run(policy):
         model, callback = deep_model(), QLearningRateScheduler(policy)
-        fit(model, [callback], epochs=60, validation_data=validation)
+        fit(model, [callback], 12, **repeated(5), validation_data=validation)
         return error(model), collapses(callback)
 
     loss, seen = run(HOT)
@@ -53,7 +57,7 @@ def test_in_the_engine_only_the_dead_member_starts_over():
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 def test_a_model_that_has_converged_is_not_taken_for_dead(optimizer):
     model, callback = make_model(optimizer), QLearningRateScheduler(KEEP)
-    fit(model, [callback], epochs=300, batch_size=256, validation_data=None)
+    fit(model, [callback], 10, **repeated(30), batch_size=256, validation_data=None)
     assert not collapses(callback) and error(model) < GOOD
 
 
@@ -80,10 +84,10 @@ def bases(run, losses, validations=None):
 @pytest.mark.parametrize(
     ("losses", "expected"),
     [
-        ([1, 0.7, 0.6, 0.4], [1, 3, 9, 27]),
-        ([1, 0.7, 0.7, 0.7, 0.7], [1, 3, 3, 1, 3]),
+        ([1, 0.4, 0.3, 0.2], [1, 3, 9, 27]),
+        ([1, 0.4, 0.4, 0.4, 0.4], [1, 3, 3, 1, 3]),
         ([1, 1, 1, 1], [1, 3, 9, 27]),
-        ([1, 0.7, 0.85, 0.7], [1, 3, 1, 1]),
+        ([1, 0.4, 0.48, 0.4], [1, 3, 1, 1]),
     ],
     ids=["pays", "does nothing", "still cold", "harms"],
 )
@@ -105,15 +109,16 @@ def test_cuts_go_on_only_while_there_is_evidence():
 
 
 def test_sgds_limit_yields_only_to_a_run_that_is_plainly_cold():
-    def highest_base(step):
+    def highest_base(step, settings):
         rules = [Rule({"speed": (0, None)}, "x10")]
-        run = controller(RulePolicy(rules, NO_OPENING), 100, 20, profile=Profile("SGD"))
+        run = controller(RulePolicy(rules, NO_OPENING | settings), 100, 20, profile=Profile("SGD"))
         for i in range(12):
             check(run, 0.9**i + 1, sample=np.full((1, 8), 1 + step(i)))
         return run.rates.base[0]
 
-    assert highest_base(lambda i: 1e-3 * i) == pytest.approx(30)
-    assert highest_base(lambda i: 1 + 0.5 * (-1) ** i) == pytest.approx(3)
+    assert highest_base(lambda i: 1e-3 * i, {}) == pytest.approx(30)
+    assert highest_base(lambda i: 1 + 0.5 * (-1) ** i, {"limits.fast": 1e9}) == pytest.approx(3)
+    assert highest_base(lambda i: 1 + 0.5 * (-1) ** i, {"limits.fast": 0.1}) == pytest.approx(0.01)
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,8 @@ NEWER_GUARDS_OFF = {
     "collapse.most": 0,
     "limits.cold_highest": 3,
     "limits.endless_left": 0,
+    "limits.falling": 1,
+    "limits.fast": 1e30,
     "run_of_cuts.deepest": 0,
     "setback.least_rise": 100,
     "trial.latest": 1,

@@ -5,7 +5,8 @@ import numpy as np
 from keras_qlr.guards.guard import Guard, Intervention
 from keras_qlr.observation.losses import relative_change
 from keras_qlr.observation.parts import setting, state
-from keras_qlr.observation.signals.movement import plainly_cold
+from keras_qlr.observation.signals.losses import loss_change
+from keras_qlr.observation.signals.movement import plainly_cold, speed
 from keras_qlr.observation.view import View
 
 
@@ -15,6 +16,8 @@ class Limits(Guard, name="limits"):
     blind_gain = setting(3, 1, 1e9, "The same for a pretrained model that has not been validated")
     highest = setting(3, 0.01, 1000, "The highest base rate, in the optimizer's unit")
     cold_highest = setting(30, 0.01, 1e4, "The same while the run is plainly cold")
+    fast = setting(1, 0, 1e30, "The speed over which an optimizer that has a unit gets no raise")
+    falling = setting(0.3, 0, 1, "Nor does it get one while the loss falls by this in a window")
     endless_left = setting(
         0.5,
         0,
@@ -30,7 +33,12 @@ class Limits(Guard, name="limits"):
         ceiling = opening.anchor * np.where(blind, self.blind_gain, self.highest_gain)
         cold = view.closes and plainly_cold(view)
         highest = np.where(cold, self.cold_highest, self.highest)
-        ceiling = np.minimum(ceiling, highest * view.optimizer.unit(losses.highest))
+        unit = view.optimizer.unit(losses.highest)
+        ceiling = np.minimum(ceiling, highest * unit)
+        if view.closes and view.probe and np.isfinite(unit).any():
+            # Steps that follow the gradient blow up without warning, even as the loss falls.
+            warm = (speed.compute(view) > self.fast) | (loss_change.compute(view) < -self.falling)
+            ceiling = np.where(warm, 0, ceiling)
         # Past the optimizer's own cap a raise would do nothing, and nor would the next cut.
         ceiling = np.minimum(ceiling, view.optimizer.cap / view.envelope)
         self.peak = np.maximum(self.peak, view.base * view.envelope * (not view.first_steps))

@@ -22,7 +22,7 @@ class Trial(Guard, name="trial"):
     gain = setting(0.01, 0, 1, "The fall of the loss with which a raise has paid")
     harm = setting(0.1, 0, 100, "The rise of either loss at which it is taken back at once")
     unmoved = setting(
-        0.8, 0, 10, "If weights are not read, the share of the first loss above which a run is cold"
+        0.5, 0, 10, "If weights are not read, the share of the first loss above which a run is cold"
     )
     windows = setting(2, 0, 100, "The windows that a raise has to pay in; 0 for no trials")
     rest = setting(3, 0, 100, "The windows without a raise, for each one that has been taken back")

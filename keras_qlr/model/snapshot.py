@@ -45,8 +45,8 @@ class Snapshot:
     def load(self, values: Mapping[int, np.ndarray]) -> None:
         """Take the values of another snapshot of the model."""
         for place, value in self.values.items():
-            # NumPy stores bfloat16 as raw bytes.
-            np.copyto(value, values[place].view(value.dtype))
+            stored = values[place]  # NumPy stores bfloat16 as raw bytes.
+            np.copyto(value, stored.view(value.dtype) if stored.dtype.kind == "V" else stored)
 
     def restore(self, counts: bool = True) -> None:
         """A variable of the user's comes back only if a divergence has reached it.
