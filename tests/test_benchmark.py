@@ -174,7 +174,7 @@ def test_the_first_stage_of_a_fine_tune_trains_only_the_head() -> None:
 
 
 def test_run_cache_force_and_score(tmp_path: Path, monkeypatch, capsys) -> None:
-    stopped = replace(TINY, epochs=1000, early_stopping={"patience": 1})
+    stopped = replace(TINY, epochs=8, early_stopping={"patience": 1})
     monkeypatch.setitem(WORKLOADS, TINY.name, stopped)
     monkeypatch.setattr(runner.protocol, "HORIZONS", (2, 3))
     store, plan = Store(tmp_path), runner.Plan(["constant", "default", "recipe", "reference"], [0])

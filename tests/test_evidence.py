@@ -36,13 +36,13 @@ def spoiled(labels, share):
 HELD = DIGITS[1000:], LABELS[1000:]
 
 
-def overfit(model, listed, epochs=60, **options):
+def overfit(model, listed, epochs=60, held=HELD, **options):
     rows = {"x": DIGITS[:400], "y": spoiled(LABELS[:400], 0.4), "batch_size": 16}
-    return fit(model, listed, epochs, validation_data=HELD, **rows, **options)
+    return fit(model, listed, epochs, validation_data=held, **rows, **options)
 
 
-def val_loss(model):
-    return model.evaluate(*HELD, 800, verbose=0, return_dict=True)["loss"]
+def val_loss(model, held=HELD):
+    return model.evaluate(*held, 800, verbose=0, return_dict=True)["loss"]
 
 
 @pytest.mark.parametrize("validation", [VAL, None], ids=["validated", "unvalidated"])
@@ -142,8 +142,10 @@ def test_lagging_statistics_undo_nothing():
 
 @pytest.mark.parametrize("restore", ["auto", True, False])
 def test_an_overfitted_model_ends_as_asked(restore):
-    model = classifier()
-    history = overfit(model, [QLearningRateScheduler(KEEP, restore_best_weights=restore)])
+    model, held = classifier(), (HELD[0], spoiled(HELD[1], 0.4))  # As noisy as the training rows.
+    history = overfit(
+        model, [QLearningRateScheduler(KEEP, restore_best_weights=restore)], held=held
+    )
     assert history["val_loss"][-1] > 1.3 * min(history["val_loss"])
     assert history["undone"] == [0] * 59 + [bool(restore)]
     highest = 1.1 * min(history["val_loss"]) if restore == "auto" else np.inf
@@ -153,7 +155,7 @@ def test_an_overfitted_model_ends_as_asked(restore):
         False: history["val_loss"][-1:],
     }
     assert any(
-        val_loss(model) == pytest.approx(loss, rel=1e-4) and loss <= highest
+        val_loss(model, held) == pytest.approx(loss, rel=1e-4) and loss <= highest
         for loss in earned[restore]
     )
 

@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 
 from keras_qlr import QLearningRateScheduler, Rule, RulePolicy
+from keras_qlr.control.controller import Controller
+from keras_qlr.control.plan import RunPlan
 from keras_qlr.engine.episode import Episode
 from keras_qlr.engine.population import Engine
 from keras_qlr.learning.runs import log_loss
 from keras_qlr.observation.profile import Profile
+from keras_qlr.observation.weights import Kernel, WeightProbe
 from keras_qlr.policy.chooser import Chooser
 from keras_qlr.policy.settings import NO_OPENING, scale_opening
 from keras_qlr.tasks.task import Task
@@ -146,3 +149,16 @@ def test_a_lucky_first_batch_does_not_make_the_opening_look_harmful():
     assert check(run, 0.2, sample=np.full((1, 8), 1 + 1e-7)).cause[0] == "calibration"
     assert check(run, 3.4, sample=np.full((1, 8), 1.001)).cause[0] == "calibration"
     assert not run.setback.comparing[0]
+
+
+@pytest.mark.parametrize(("fall", "dies"), [(0.7, False), (0.1, True)])
+def test_only_a_sudden_stop_is_a_collapse(fall, dies):
+    """The loss hides all progress, as it does under a ramped objective."""
+    probe = WeightProbe({0: Kernel((2, 2), 2), 1: Kernel((2, 2), 2)})
+    weights, plan = np.ones((1, 8)), RunPlan(range(40), 16)
+    run = Controller(Chooser([KEEP]), plan, np.ones(1), Profile(), probe, weights.copy)
+    causes = set()
+    while run.clock.epoch < 30:
+        weights = weights + 0.1 * fall ** max(run.clock.epoch - 3, 0)
+        causes.add(check(run, 1.0, sample=weights).cause[0])
+    assert ("collapsed" in causes) == dies

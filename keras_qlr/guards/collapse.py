@@ -26,6 +26,7 @@ class Collapse(Guard, name="collapse"):
     slowdown = setting(
         0.02, 0, 1, "The share of their top speed under which inner layers have stopped"
     )
+    memory = setting(0.8, 0, 1, "The share of that top speed that is remembered a window later")
     far = setting(0.2, 0, 100, "The move from the initial weights, over their size, that is far")
     progress = setting(0.25, 0, 1, "The fall from the early loss that shows a model has learned")
     cut = setting(0.15, 1e-3, 1, "The factor on the rate after a collapse", 0.4)
@@ -46,11 +47,13 @@ class Collapse(Guard, name="collapse"):
         speed = np.where(measured, inner_speed(view) / view.base, np.nan)
         first = measured & np.isnan(self.early_loss)
         self.early_loss = np.where(first, losses.window_loss, self.early_loss)
-        self.top_speed = np.fmax(self.top_speed, speed)
 
         def learned(loss: np.ndarray) -> np.ndarray:
             return relative_change(loss, self.early_loss, losses.zero) < -self.progress
 
+        # Weights that slow down gradually, or while the loss is low, are settling, not dying.
+        top = np.where(learned(losses.window_loss), 0, self.memory * self.top_speed)
+        self.top_speed = np.where(measured, np.fmax(top, speed), self.top_speed)
         dead = (speed < self.slowdown * self.top_speed) & ~learned(losses.window_loss)
         dead &= (distance.compute(view) > self.far) & (self.count < self.most)
         dead &= not clock.finished
