@@ -151,7 +151,7 @@ def test_a_lucky_first_batch_does_not_make_the_opening_look_harmful():
     assert not run.setback.comparing[0]
 
 
-@pytest.mark.parametrize(("fall", "dies"), [(0.7, False), (0.1, True)])
+@pytest.mark.parametrize(("fall", "dies"), [(0.85, False), (0.1, True)])
 def test_only_a_sudden_stop_is_a_collapse(fall, dies):
     """The loss hides all progress, as it does under a ramped objective."""
     probe = WeightProbe({0: Kernel((2, 2), 2), 1: Kernel((2, 2), 2)})

@@ -168,7 +168,7 @@ class Controller:
         if reading.epoch_end:
             losses.end_epoch(np.where(kept, view.val, np.nan), self.clock.epoch)
         if reading.watched is not None and self.patience.count(reading.watched, view.epoch):
-            self.envelope.cool(self.patience)
+            self.envelope.cool(self.patience, self.clock)
 
     def _follow(self, view: View, orders: Orders) -> None:
         """Bring what is remembered in line with what the driver is about to do."""

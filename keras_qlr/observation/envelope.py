@@ -25,6 +25,7 @@ class Envelope(Part, name="envelope"):
     )
     endless_epoch = setting(32, 1, 1000, "The least steps that count as an epoch for that")
     cooling_after = setting(0.3, 0, 1, "The share of the patience that is spent before cooling")
+    cooling_steps = setting(16, 0, 1e4, "The steps without progress that cooling also waits for")
     cooling_depth = setting(
         0.05, 1e-3, 1, "Cooling for a whole patience would leave this of the rate"
     )
@@ -60,11 +61,12 @@ class Envelope(Part, name="envelope"):
         falling = np.maximum(left**self.decay_power, self.last_share)
         return rising * falling * self.cooling
 
-    def cool(self, counter: PatienceCounter) -> None:
+    def cool(self, counter: PatienceCounter, clock: Clock) -> None:
         """Lower the rate as patience runs out. The run would otherwise stop at full heat."""
         assert counter.patience
         epochs = counter.patience.epochs
         cools = (counter.waited > self.cooling_after * epochs) & (counter.waited <= epochs)
+        cools &= counter.waited * clock.length >= self.cooling_steps
         colder = self.cooling * self.cooling_depth ** (cools / epochs)
         self.cooling = np.where(counter.gained, self.cooling**self.cooling_kept, colder)
 

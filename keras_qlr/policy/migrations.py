@@ -16,6 +16,7 @@ _SETTINGS_OF_VERSION_1: dict[str, dict[str, float]] = {
         "cooling_after": 0.3,
         "cooling_depth": 0.05,
         "cooling_kept": 0.6,
+        "cooling_steps": 0,
         "decay_power": 1,
         "endless_decay": 0.5,
         "endless_epoch": 1,
