@@ -202,7 +202,7 @@ def unknown_length():
 def test_any_shape_of_data(options):
     model = make_model()
     fit(model, [QLearningRateScheduler()], **options())
-    assert error(model) < 1.5 * GOOD
+    assert error(model) < GOOD
 
 
 @pytest.mark.parametrize(
