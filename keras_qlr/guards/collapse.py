@@ -52,9 +52,10 @@ class Collapse(Guard, name="collapse"):
             return relative_change(loss, self.early_loss, losses.zero) < -self.progress
 
         # Weights that slow down gradually, or while the loss is low, are settling, not dying.
-        top = np.where(learned(losses.window_loss), 0, self.memory * self.top_speed)
+        low = learned(losses.window_loss)
+        top = np.where(low, 0, self.memory * self.top_speed)
         self.top_speed = np.where(measured, np.fmax(top, speed), self.top_speed)
-        dead = (speed < self.slowdown * self.top_speed) & ~learned(losses.window_loss)
+        dead = (speed < self.slowdown * self.top_speed) & ~low
         dead &= (distance.compute(view) > self.far) & (self.count < self.most)
         dead &= not clock.finished
         self.count = self.count + dead

@@ -3,9 +3,8 @@
 import numpy as np
 
 from keras_qlr.guards.guard import Guard, Intervention
-from keras_qlr.observation.losses import relative_change
 from keras_qlr.observation.parts import setting, state
-from keras_qlr.observation.signals.losses import loss_change
+from keras_qlr.observation.signals.losses import loss_change, loss_left
 from keras_qlr.observation.signals.movement import plainly_cold, speed
 from keras_qlr.observation.view import View
 
@@ -31,20 +30,23 @@ class Limits(Guard, name="limits"):
         opening, losses = view.opening, view.losses
         blind = view.profile.pretrained & (opening.speed > 0) & np.isnan(losses.best_val)
         ceiling = opening.anchor * np.where(blind, self.blind_gain, self.highest_gain)
-        cold = view.closes and plainly_cold(view)
-        highest = np.where(cold, self.cold_highest, self.highest)
-        unit = view.optimizer.unit(losses.highest)
-        ceiling = np.minimum(ceiling, highest * unit)
-        if view.closes and view.probe and np.isfinite(unit).any():
-            # Steps that follow the gradient blow up without warning, even as the loss falls.
-            warm = (speed.compute(view) > self.fast) | (loss_change.compute(view) < -self.falling)
-            ceiling = np.where(warm, 0, ceiling)
+        ceiling = np.minimum(ceiling, self._stable(view))
         # Past the optimizer's own cap a raise would do nothing, and nor would the next cut.
         ceiling = np.minimum(ceiling, view.optimizer.cap / view.envelope)
         self.peak = np.maximum(self.peak, view.base * view.envelope * (not view.first_steps))
         if view.clock.open_ended:  # Any epoch may be the last, with no decay to mend the harm.
-            left = 1 + relative_change(losses.window_loss, losses.highest, losses.zero)
+            left = loss_left.compute(view)
             ceiling = np.minimum(
                 ceiling, np.where(left < self.endless_left, self.peak / view.envelope, np.inf)
             )
         return Intervention(floor=opening.anchor * self.lowest_gain, ceiling=ceiling)
+
+    def _stable(self, view: View) -> np.ndarray:
+        """The ceiling that the optimizer's unit sets. It is infinite without a unit."""
+        unit = view.optimizer.unit(view.losses.highest)
+        if not (view.closes and view.probe and np.isfinite(unit).any()):
+            return self.highest * unit
+        highest = np.where(plainly_cold(view), self.cold_highest, self.highest)
+        # Steps that follow the gradient blow up without warning, even as the loss falls.
+        warm = (speed.compute(view) > self.fast) | (loss_change.compute(view) < -self.falling)
+        return np.where(warm, 0, highest * unit)

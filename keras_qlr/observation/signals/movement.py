@@ -95,6 +95,4 @@ def idle(view: View) -> np.ndarray:
 
 def plainly_cold(view: View) -> np.ndarray:
     """Whether the weights keep going the same way, or have hardly left where they began."""
-    if not view.probe:
-        return np.zeros(len(view.base), bool)
     return (cosine.compute(view) > _STRAIGHT) | (distance.compute(view) < _NEAR)
