@@ -13,6 +13,7 @@ from keras import callbacks, layers, optimizers
 from keras_qlr import CEPolicySearch, QLearningRateScheduler, Rule, RulePolicy, learn_policy
 from keras_qlr.callbacks.directions import direction_of
 from keras_qlr.jobs.learning_job import LearningJob
+from keras_qlr.model.kernels import probe_of
 from keras_qlr.model.profile import profile_of
 from keras_qlr.model.variables import read_values, to_numpy, write_values
 
@@ -247,7 +248,8 @@ def test_the_policy_does_not_raise_the_rate_past_an_optimizers_own_cap():
 
 
 def test_muons_momentum_is_known():
-    assert profile_of(make_model(optimizers.Muon(momentum=0.8))).momentum == 0.8
+    model = make_model(optimizers.Muon(momentum=0.8))
+    assert profile_of(model, probe_of(model)).momentum == 0.8
 
 
 class BatchSpy(Spy):

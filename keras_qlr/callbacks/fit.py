@@ -47,6 +47,12 @@ class Fit:
     def bounds(self) -> tuple[float, float]:
         return self.rates.bounds(self.options.min_lr, self.options.max_lr)
 
+    @property
+    def ignores_validation(self) -> bool:
+        """Whether the validation loss is not the one that is being trained."""
+        another_loss = self.call.unweighted_validation and self.options.monitor == "val_loss"
+        return another_loss and self.options.restore is not True
+
     @cached_property
     def scores(self) -> Scores:
         return Scores(self.model, self.options.monitor, self.options.mode)

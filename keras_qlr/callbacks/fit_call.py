@@ -13,6 +13,7 @@ class FitCall(NamedTuple):
     epochs: int  # The one before which it ends.
     steps: int | None  # Batches in an epoch, if known.
     shows_bar: bool
+    has_validation: bool
     unweighted_validation: bool  # Whether training weights its rows and validation does not.
 
     @classmethod
@@ -35,5 +36,6 @@ class FitCall(NamedTuple):
             given["epochs"],
             given.get("steps") or given.get("steps_per_epoch"),
             given.get("verbose") in (1, "auto"),
+            validation is not None or bool(given.get("validation_split")),
             any(part is not None for part in weights) and not weighted,
         )

@@ -20,8 +20,7 @@ def read_validation(
     """None without validation, and where its loss is not the one that is being trained."""
     scores, options = fit.scores, fit.options
     monitored = scores.monitored(logs)
-    another_loss = fit.call.unweighted_validation and options.monitor == "val_loss"
-    if monitored is None or (another_loss and options.restore is not True):
+    if monitored is None or fit.ignores_validation:
         return None
     loss = scores.validation_loss(logs)
     monitored, loss, rows, gained, changed = agreed(

@@ -63,7 +63,7 @@ class SearchOnCopies(SearchStrategy):
             small = model.count_params() * batch_size < 100_000
             size = population_size(model, batch_size, 32 if small else 8)
             engine, size = working_engine(model, train, batch_size, size)
-            engine.profile = profile_of(model, fit.options.pretrained)
+            engine.profile = profile_of(model, engine.probe, fit.options.pretrained)
             tasks = resplit_tasks(model, train, validation, batch_size, len(epochs), self.rng)
             patience = fit.patience and fit.patience.on_losses()
             tasks = (replace(task, bounds=fit.bounds, patience=patience) for task in tasks)

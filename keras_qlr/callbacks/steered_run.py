@@ -62,12 +62,20 @@ class SteeredRun:
         self._overruled = False
         probe = probe_of(model)
         steps = max(batches // self._accumulated, 1) if batches else None
-        validates_loss = options.monitor == "val_loss"
+        plan = RunPlan(
+            epochs,
+            steps,
+            fit.patience,
+            fit.bounds,
+            validates_loss=options.monitor == "val_loss",
+            restore=options.restore,
+            validates=fit.call.has_validation and not fit.ignores_validation,
+        )
         self.controller = Controller(
             Chooser([policy]),
-            RunPlan(epochs, steps, fit.patience, fit.bounds, validates_loss, options.restore),
+            plan,
             np.array([max(fit.rates.given)]),
-            profile_of(model, options.pretrained),
+            profile_of(model, probe, options.pretrained),
             probe,
             partial(sample_weights, model, probe),
         )
@@ -162,6 +170,7 @@ class SteeredRun:
             epoch_end,
             None if loss is None else np.array(agreed(loss)),
             sample=sample_weights(model, controller.probe) if controller.probe else None,
+            step_rows=self._meter.batch_rows * self._accumulated or math.inf,
         )
         if epoch_end and not compared:
             lost = reading.loss is not None and not np.isfinite(reading.loss[0])

@@ -29,6 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--rounds", type=int, help="stop after this many rounds; with --seed, repeatable")
     add("--seed", type=int, default=JobOptions.seed)
     add("--loss-only", action="store_true", help="learn a table that sees losses, not weights")
+    add("--real-blocks", action="store_true", help="add real checkpoints to the mix; downloads")
     add("--trace-decay", type=float, default=JobOptions.trace_decay, help="lambda; 0 is one-step")
     add("--plot", type=Path, metavar="FILE", help="draw the learning curve")
 
@@ -79,6 +80,8 @@ def _learn(args: argparse.Namespace, command: str) -> None:
     for option in ("target", "model", "task", "decimal", "epochs"):
         if getattr(args, option) is not None and not args.data:
             raise ValueError(f"--{option} needs --data")
+    if args.real_blocks and args.data:
+        raise ValueError("--real-blocks adds to the built-in mix, which --data replaces")
     check_writable(args.out)
     if args.plot:
         from keras_qlr.reports import plots
@@ -104,7 +107,8 @@ def _learn(args: argparse.Namespace, command: str) -> None:
     from keras_qlr.tasks.user_tasks import UserTasks, model_loader
 
     build = model_loader(args.model) if args.model else None
-    source = UserTasks(datasets, build, args.epochs, args.batch_size) if datasets else Mix()
+    mix = Mix(real_blocks=args.real_blocks)
+    source = UserTasks(datasets, build, args.epochs, args.batch_size) if datasets else mix
     with open_executor(args.workers, args.scheduler) as executor:
         policy = LearningJob(
             source, options, bool(datasets), args.out, executor, command=command

@@ -16,3 +16,4 @@ class RunPlan(NamedTuple):
     bounds: tuple[float, float] = RATE_LIMITS
     validates_loss: bool = True  # Whether validation readings compare with the training loss.
     restore: bool | str = "auto"  # As `restore_best_weights`.
+    validates: bool = False  # Whether validation readings are known to be coming.

@@ -81,13 +81,14 @@ class Episode:
                 task.epoch_steps,
                 task.patience,
                 task.bounds,
+                validates=task.validates,
             ),
             np.full(self.size, self.start_rate),
             self.profile,
             self.engine.probe.misreading(task.speed_misread),
             lambda: population.sample,
         )
-        controller.opening.speed = controller.opening.speed * task.opening_misjudged
+        controller.opening.misjudge(task.opening_misjudged)
         clock = controller.clock
         validate = population.evaluator(task.validation, _EVALUATION_BATCH)
         test = population.evaluator(task.test, _EVALUATION_BATCH)
@@ -101,6 +102,7 @@ class Episode:
             )
             epoch_sum = len(index) * loss + (epoch_sum if clock.offset else 0)
             reading = Reading(len(index), epoch_end, loss, sample=population.sample)
+            reading.step_rows = index[0].size
             if epoch_end:
                 logs = {"loss": epoch_sum / clock.length}
                 if task.validates:

@@ -43,8 +43,8 @@ class Engine:
         self.variables = state_variables(model)
         self.initial = read_values(self.variables)
         self.trainable = len(model.trainable_variables)
-        self.profile = profile_of(model)
         self.probe = probe_of(model)
+        self.profile = profile_of(model, self.probe)
         places = [i for i, v in enumerate(self.variables) if any(v is rate for rate in rates)]
         self.start_rate = max(float(self.initial[i]) for i in places)
         self._ratios = {i: float(self.initial[i]) / (self.start_rate or 1) for i in places}

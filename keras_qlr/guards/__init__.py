@@ -28,6 +28,7 @@ BEFORE_RECORDING = _guards(
 AFTER_RECORDING = _guards(
     "collapse",
     "best_weights",
+    "memorising",
     "trial",
     "run_of_cuts",
     "limits",

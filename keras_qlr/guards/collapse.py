@@ -29,12 +29,14 @@ class Collapse(Guard, name="collapse"):
     memory = setting(0.8, 0, 1, "The share of that top speed that is remembered a window later")
     far = setting(0.2, 0, 100, "The move from the initial weights, over their size, that is far")
     progress = setting(0.25, 0, 1, "The fall from the early loss that shows a model has learned")
-    cut = setting(0.15, 1e-3, 1, "The factor on the rate after a collapse", 0.4)
+    cut = setting(0.3, 1e-3, 1, "The largest factor on the base after a collapse")
+    safe = setting(0.4, 0.01, 100, "The most that it may be, over the last rate that lived", 0.4)
     ceiling = setting(0.3, 1e-3, 1, "The ceiling from then on, as a share of the rate before")
     most = setting(3, 0, 100, "The collapses that a run may come back from")
 
     early_loss = state()
     top_speed = state(0)  # For each unit of the base rate.
+    lively_rate = state(np.inf)  # That of the last window at about the top speed.
     height = state(np.inf)
     count = state(0)
 
@@ -54,6 +56,8 @@ class Collapse(Guard, name="collapse"):
         # Weights that slow down gradually, or while the loss is low, are settling, not dying.
         low = learned(losses.window_loss)
         top = np.where(low, 0, self.memory * self.top_speed)
+        rate = view.base * losses.window_envelope / losses.window_steps
+        self.lively_rate = np.where(speed >= top, rate, self.lively_rate)
         self.top_speed = np.where(measured, np.fmax(top, speed), self.top_speed)
         dead = (speed < self.slowdown * self.top_speed) & ~low
         dead &= (distance.compute(view) > self.far) & (self.count < self.most)
@@ -64,7 +68,7 @@ class Collapse(Guard, name="collapse"):
         return Intervention(
             dead,
             "collapsed",
-            self.cut,
+            np.minimum(self.cut, self.safe * self.lively_rate / view.base),
             undo=True,
             overrules=True,
             ceiling=self.height,
@@ -72,4 +76,4 @@ class Collapse(Guard, name="collapse"):
         )
 
     def start_over(self, where: np.ndarray) -> None:
-        self._forget(where, "early_loss", "top_speed")
+        self._forget(where, "early_loss", "top_speed", "lively_rate")

@@ -34,7 +34,7 @@ class Opening(Guard, name="opening"):
     batch_norm = setting(2, 0.01, 100, "The factor for a new model with BatchNormalization", 0.5)
     pretrained_batch_norm = setting(10, 0.01, 100, "The same for a pretrained one")
     depth_power = setting(
-        0.3, 0, 2, "A new model's speed falls as (kernels / 3) to this power", 0.5
+        0.55, 0, 2, "A new model's speed falls as (kernels / 3) to this power", 0.5
     )
     length_power = setting(0.1, 0, 2, "It also falls as (the run's steps / 600) to this power", 0.6)
     trust = setting(0.8, 0, 1, "How far a pretrained model's base moves to a user's rate near it")
@@ -60,6 +60,10 @@ class Opening(Guard, name="opening"):
         self.speed = scale.pace * (pretrained if profile.pretrained else fresh)
         self.slowest = scale.pace * pretrained if profile.unsure else self.speed
         self.checks_left = _MOST_CHECKS * (self.speed > 0)
+
+    def misjudge(self, factor: float) -> None:
+        """Aim for a speed that is off by `factor`, for practice."""
+        self.speed, self.slowest = self.speed * factor, self.slowest * factor
 
     def _factor(self, view: View, speed: np.ndarray) -> np.ndarray:
         """The factor on a base that moves the weights at `speed`."""

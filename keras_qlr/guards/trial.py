@@ -21,6 +21,7 @@ class Trial(Guard, name="trial"):
 
     gain = setting(0.01, 0, 1, "The fall of the loss with which a raise has paid")
     harm = setting(0.1, 0, 100, "The rise of either loss at which it is taken back at once")
+    ruin = setting(0.25, 0, 100, "The rise of the validation loss at which its training goes too")
     unmoved = setting(
         0.5, 0, 10, "If weights are not read, the share of the first loss above which a run is cold"
     )
@@ -62,4 +63,11 @@ class Trial(Guard, name="trial"):
         late = view.clock.position > self.latest * view.clock.planned
         barred = open_ | resting | late | (excess > self.worse)
         ceiling = np.where(barred, view.base, np.inf)
-        return Intervention(failed, "raise_did_not_pay", factor, ceiling=ceiling)
+        undo = failed & (excess > self.ruin) & (change > 0) & self._snapshot_is_from_before(view)
+        return Intervention(failed, "raise_did_not_pay", factor, undo, ceiling=ceiling)
+
+    def _snapshot_is_from_before(self, view: View) -> np.ndarray:
+        """Whether going back loses only the training since the raise, on the same objective."""
+        validation, losses = view.reading.validation, view.losses
+        recent = relative_change(losses.at_snapshot, self.loss_before, losses.zero) < self.gain
+        return recent & ~view.save & ~view.doubted & bool(validation and validation.comparable)

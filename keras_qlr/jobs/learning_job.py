@@ -34,7 +34,7 @@ from keras_qlr.tasks.task import Split, TaskSource
 __all__ = ["LearningJob"]
 
 # Passes over a source's cycle of tasks. A generation of rules runs six populations on each.
-_TASKS = {"explore": 5, "vary": 2, "score": 1, "validation": 1, "final": 2, "test": 1}
+_TASKS = {"practise": 8, "score": 1, "validation": 1, "final": 2, "test": 0.5}
 _FIRST_TUNING_ROUND = 2  # From 0. Before it the mix has too few networks to tune settings on.
 _ROUND_STRIDE = 10**6  # Keeps the rounds' task numbers apart.
 
@@ -103,13 +103,9 @@ class LearningJob:
             self._checkpoint_path.unlink()
         return policy
 
-    def explore(self, policy: Policy) -> list[Runs]:
-        return self._map(partial(work.explore, policy=policy), "learn", "explore")
-
-    def vary(self, policy: Policy, search: SettingsSearch) -> list[Variations]:
-        if len(self._curve) < _FIRST_TUNING_ROUND:
-            return []
-        return self._map(partial(work.vary, policy=policy, search=search), "learn", "vary")
+    def practise(self, policy: Policy, search: SettingsSearch) -> list[Runs | Variations]:
+        tuned = search if len(self._curve) >= _FIRST_TUNING_ROUND else None
+        return self._map(partial(work.practise, policy=policy, search=tuned), "learn", "practise")
 
     def score(self, policies: Sequence[Policy]) -> np.ndarray:
         scores = self._map(partial(work.score, policies=policies), "learn", "score")
@@ -124,9 +120,9 @@ class LearningJob:
         finished = purpose in ("final", "test")
         source = self.source.for_round(len(self._curve) - finished)
         # Late rounds look for smaller gains, which takes more tasks.
-        growth = np.clip(len(self._curve) / 4, 1, 4) if purpose in ("explore", "final") else 1
-        count = round(_TASKS[purpose] * growth) * max(source.cycle, 8)
-        first = (len(self._curve) * _ROUND_STRIDE + (purpose == "vary") * count) * source.cycle
+        growth = np.clip(len(self._curve) / 4, 1, 4) if purpose in ("practise", "final") else 1
+        count = max(round(_TASKS[purpose] * growth * max(source.cycle, 8)), 8)
+        first = len(self._curve) * _ROUND_STRIDE * source.cycle
         units = [work.Unit(source, split, self.options.seed, first + i) for i in range(count)]
         # Of more models than a worker keeps compiled, each travels with all its tasks.
         parcels = source.models(split) if source.models(split) > work.MOST_ENGINES else count

@@ -19,7 +19,7 @@ from keras_qlr.policy.chooser import Chooser
 from keras_qlr.policy.policies import Policy
 from keras_qlr.tasks.task import Split, TaskSource
 
-__all__ = ["MOST_ENGINES", "Unit", "each", "explore", "score", "score_with_baselines", "vary"]
+__all__ = ["MOST_ENGINES", "Unit", "each", "practise", "score", "score_with_baselines"]
 
 _SMALL_POPULATION = 8  # Enough to score a leaderboard's policies.
 _TUNING_GRID = np.geomspace(1e-3, 1e4, 15)  # Half decades around the model's rate.
@@ -42,7 +42,13 @@ def each(units: Sequence[Unit], function: Callable[[Unit], Any]) -> dict[int, An
     return {unit.number: function(unit) for unit in units}
 
 
-def explore(unit: Unit, policy: Policy) -> Runs:
+def practise(unit: Unit, policy: Policy, search: SettingsSearch | None) -> Runs | Variations:
+    """Explore actions or, on every fourth pass over the models, vary the settings."""
+    varies = unit.number // unit.source.cycle % 4 == 3
+    return _vary(unit, policy, search) if search and varies else _explore(unit, policy)
+
+
+def _explore(unit: Unit, policy: Policy) -> Runs:
     with _episode(unit, large=True) as episode:
         task = episode.task
         epochs = min(20 + 3 * task.patience.epochs, task.epochs) if task.patience else task.epochs
@@ -50,7 +56,7 @@ def explore(unit: Unit, policy: Policy) -> Runs:
         return episode.control(Explorer(policy, decisions, np.random.default_rng([task.seed, 1])))
 
 
-def vary(unit: Unit, policy: Policy, search: SettingsSearch) -> Variations:
+def _vary(unit: Unit, policy: Policy, search: SettingsSearch) -> Variations:
     with _episode(unit, large=True) as episode:
         deviations = search.ask(episode.size, np.random.default_rng([episode.task.seed, 2]))
         chooser = Chooser([policy], [search.settings(deviation) for deviation in deviations])

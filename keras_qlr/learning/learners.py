@@ -26,10 +26,8 @@ _GENERATION = 48
 class RoundTasks(Protocol):
     """One round's learning tasks."""
 
-    def explore(self, policy: Policy) -> list[Runs]: ...
-
-    def vary(self, policy: Policy, search: SettingsSearch) -> list[Variations]:
-        """Runs of the policy under the search's settings; none while tasks are of few kinds."""
+    def practise(self, policy: Policy, search: SettingsSearch) -> list[Runs | Variations]:
+        """Runs that explore around the policy, and some under the search's settings."""
         ...
 
     def score(self, policies: Sequence[Policy]) -> np.ndarray:
@@ -64,10 +62,12 @@ class TableLearner:
         self.settings = SettingsSearch(start.settings)
 
     def round(self, tasks: RoundTasks, rng: np.random.Generator) -> list[Policy]:
-        new = advantages(tasks.explore(self.policy), self.policy, self.trace_decay)
+        results = tasks.practise(self.policy, self.settings)
+        explored = [runs for runs in results if isinstance(runs, Runs)]
+        new = advantages(explored, self.policy, self.trace_decay)
         joined = zip(*([self.samples] if self.samples else []), new, strict=True)
         self.samples = Advantages(*(np.concatenate(parts)[-_MOST_SAMPLES:] for parts in joined))
-        if variations := tasks.vary(self.policy, self.settings):
+        if variations := [runs for runs in results if isinstance(runs, Variations)]:
             self.settings.tell(variations, rng)
         table = fit_table(self.samples, self.start, self.signals)
         self.policy = replace(table, settings=self.settings.settings())

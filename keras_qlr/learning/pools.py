@@ -15,10 +15,18 @@ _NEW: Condition = {"pretrained": (None, 0.5)}
 _EARLY: Condition = {"steps": (None, 24), "slowdown": (0.25, None), "sgd_rate": (None, 0.1)}
 # The loss falls, and the inner layers are neither dying nor only just waking.
 _HEALTHY: Condition = {**_NEW, "loss_change": (None, 0), "slowdown": (0.12, 4), "steps": (48, None)}
+# In the first part of a run that is far from solved, and has not yet been cut deeply.
+_OVERHEATING: Condition = {
+    "steps": (48, None),
+    "progress": (None, 0.6),
+    "loss_left": (0.03, None),
+    "gain": (0.2, None),
+}
 
 START = RulePolicy(
     [
         Rule({"val_excess": (0.2, None), "val_gap": (0.25, None)}, "undo and x0.5"),
+        Rule({**_OVERHEATING, "scaled_change": (0.7, None)}, "x0.3"),
         Rule({"speed": (6, None), "gain": (0.08, None)}, "x0.3"),
         Rule({"speed": (3, None), "depth": (3, None), "batch_norm": (None, 0.01)}, "x0.6"),
         Rule({**_EARLY, **_NEW, "speed": (None, 0.33)}, "x3"),

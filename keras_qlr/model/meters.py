@@ -22,7 +22,7 @@ class LossMeter:
     def __init__(self) -> None:
         self.fed = False  # A custom `train_step` may never update a tracker.
         self.disturbed = False
-        self._batch_rows = 0.0
+        self.batch_rows = 0.0
         self._lowest = math.inf
         self.begin_epoch()
 
@@ -39,8 +39,8 @@ class LossMeter:
             return
         total, count = float(to_numpy(tracker.total)), float(to_numpy(tracker.count))
         self.fed |= count > 0
-        self._batch_rows = self._batch_rows or count / batches
-        most, rows = 1.5 * batches * self._batch_rows, count - self._count
+        self.batch_rows = self.batch_rows or count / batches
+        most, rows = 1.5 * batches * self.batch_rows, count - self._count
         if 0 < rows <= most if self.disturbed else self._plausible(rows, batches):
             self._sum, self._rows = self._sum + total - self._total, self._rows + rows
         elif 0 < count <= most:  # It was reset, and has counted these batches since.
@@ -54,7 +54,7 @@ class LossMeter:
             self._last_finite = total, count
 
     def _plausible(self, rows: float, batches: int) -> bool:
-        return rows > 0 and (batches - 1) / 2 <= rows / self._batch_rows <= 2 * batches
+        return rows > 0 and (batches - 1) / 2 <= rows / self.batch_rows <= 2 * batches
 
     def read(self, model: keras.Model, batch: int) -> float | None:
         """None if no batch has been counted since the last reading."""
@@ -65,7 +65,7 @@ class LossMeter:
         if not rows:
             return None
         # After a huge loss, rounding in the 32-bit total swallows the ordinary ones that follow.
-        loss, rounding = total / rows, np.spacing(np.float32(abs(self._total))) / self._batch_rows
+        loss, rounding = total / rows, np.spacing(np.float32(abs(self._total))) / self.batch_rows
         if rounding > 0.01 * abs(loss) and math.isfinite(self._lowest):
             return float(np.clip(self._lowest, loss - rounding, loss + rounding))
         self._lowest = min(self._lowest, loss)

@@ -6,10 +6,10 @@ import re
 import keras
 
 from keras_qlr.model.history import History, history_of
-from keras_qlr.model.kernels import probe_of
-from keras_qlr.model.layers import layers_in
+from keras_qlr.model.layers import layers_in, owners_in
 from keras_qlr.model.optimizers import leaf_optimizers, steps_taken
 from keras_qlr.observation.profile import OPTIMIZERS, Profile
+from keras_qlr.observation.weights import WeightProbe
 
 __all__ = ["loss_names", "profile_of"]
 
@@ -20,7 +20,7 @@ def loss_names(model: keras.Model) -> list[str]:
     return [str(getattr(x, "name", getattr(x, "__name__", x))).lower() for x in losses]
 
 
-def profile_of(model: keras.Model, pretrained: bool | str = "auto") -> Profile:
+def profile_of(model: keras.Model, probe: WeightProbe, pretrained: bool | str = "auto") -> Profile:
     """`pretrained` is what the user says of the model, or "auto" to go by its weights."""
     history = History() if pretrained is False else history_of(model, steps_taken(model))
     if pretrained is True:
@@ -46,5 +46,24 @@ def profile_of(model: keras.Model, pretrained: bool | str = "auto") -> Profile:
         steps_taken=steps_taken(model),
         unsure=history.unsure,
         weights=sum(math.prod(weight.shape) for weight in model.trainable_weights),
-        depth=probe_of(model).depth,
+        depth=probe.depth,
+        inputs=_inputs(model, probe),
+        labels_a_row=_labels_a_row(model),
     )
+
+
+def _inputs(model: keras.Model, probe: WeightProbe) -> int:
+    """A table has one for each of its rows, and a convolution reads a whole image."""
+    place, kernel = next(iter(probe.kernels.items()))
+    if kernel.lookup:
+        return kernel.shape[0]
+    layer = owners_in(model).get(id(model.trainable_variables[place]))
+    shape = getattr(getattr(layer, "input", None), "shape", ())
+    return max(math.prod(size or 1 for size in shape[1:]), round(kernel.fan_in))
+
+
+def _labels_a_row(model: keras.Model) -> int:
+    """Going by its outputs, where it declares them. A choice among classes is one label."""
+    last = -1 if any(re.search("categorical|^s?cce$", n) for n in loss_names(model)) else None
+    outputs = getattr(model, "outputs", None) or ()
+    return sum(math.prod(n or 1 for n in output.shape[1:last]) for output in outputs) or 1

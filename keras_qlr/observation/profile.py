@@ -26,6 +26,8 @@ class Profile(NamedTuple):
     unsure: bool = False  # Whether the model may be trained, though not plainly.
     weights: int = 0  # Trainable ones.
     depth: int = 0  # The number of trainable kernels.
+    inputs: int = 0  # The numbers that the first trainable kernel reads from a row.
+    labels_a_row: int = 1  # More where the model predicts at each position of a text or an image.
 
 
 class OptimizerScale(Part, name="optimizer"):
@@ -61,6 +63,7 @@ class OptimizerScale(Part, name="optimizer"):
         # Their momentum adds steps up, where Adam's averages them.
         share = max(1 - profile.momentum, 0.01) if kind in ("sgd", "rmsprop") else 1.0
         self.pace = getattr(self, f"{kind}_pace") * share**self.momentum_power
+        self.default_rate = 0.01 if kind == "sgd" else 0.001  # Keras's.
         self._unit = getattr(self, f"{kind}_unit", np.inf) * share
 
     def unit(self, loss: np.ndarray) -> np.ndarray:

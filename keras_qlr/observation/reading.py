@@ -29,4 +29,5 @@ class Reading:
     validation: Validation | None = None
     sample: np.ndarray | None = None
     watched: np.ndarray | None = None  # What early stopping reads, with lower being better.
+    step_rows: float = math.inf  # The training rows of a step; infinite if they are not counted.
     finite: bool = True  # False if the driver has seen weights that are not.

@@ -42,10 +42,11 @@ class View:
         epoch: The one that the span was in. The clock has moved on.
         first_steps: Whether the span began within the run's first steps.
         closes: Whether the span closes a window.
+        validates: Whether the run is known to have validation, which may not have come yet.
         validates_loss: Whether validation readings are comparable with the training loss.
         on_snapshot: The runs that trained the span on their snapshots. Their `loss` is NaN.
         restore: As `restore_best_weights`: "auto", True or False.
-        cause, undo, doubted, new_level: What the guards before this one have decided.
+        cause, undo, save, doubted, new_level: What the guards before this one have decided.
     """
 
     reading: Reading
@@ -61,11 +62,13 @@ class View:
     epoch: int
     first_steps: bool
     closes: bool
+    validates: bool
     validates_loss: bool
     on_snapshot: np.ndarray
     restore: bool | str
     cause: np.ndarray
     undo: np.ndarray
+    save: np.ndarray
     doubted: np.ndarray
     new_level: np.ndarray
     clock: Clock

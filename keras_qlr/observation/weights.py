@@ -27,7 +27,7 @@ class WeightProbe:
     """
 
     def __init__(self, kernels: Mapping[int, Kernel]) -> None:
-        self.depth = len(kernels)
+        self.kernels, self.depth = kernels, len(kernels)
         places = np.linspace(0, self.depth - 1, min(self.depth, _MOST_KERNELS), dtype=int)
         chosen = dict(list(kernels.items())[place] for place in places)
         self.slices = {place: _slices(kernel) for place, kernel in chosen.items()}

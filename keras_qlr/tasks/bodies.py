@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import keras
-from keras import layers
+from keras import layers, ops
 
 __all__ = ["FAMILIES", "Body"]
 
@@ -101,10 +101,25 @@ def _hourglass(body: Body, x: Any) -> Any:
     return x
 
 
+class _Conv2D(layers.Conv2D):
+    """With "same" padding, as one matrix product. On a CPU and with a few channels, that is several
+    times faster than XLA's convolution."""
+
+    def convolution_op(self, inputs: Any, kernel: Any) -> Any:
+        size, stride, side = kernel.shape[0], self.strides[0], inputs.shape[1]
+        margin = (size - stride) // 2, (size - stride + 1) // 2
+        padded = ops.pad(inputs, [(0, 0), margin, margin, (0, 0)])
+        spans = [slice(i, i + side - stride + 1, stride) for i in range(size)]
+        patches = ops.concatenate(
+            [padded[:, down, across] for down in spans for across in spans], -1
+        )
+        return ops.matmul(patches, ops.reshape(kernel, (-1, kernel.shape[-1])))
+
+
 def _cnn(body: Body, x: Any) -> Any:
     for i in range(body.depth):
         strides = 2 if i == 0 else 1
-        x = body.finish(body.layer(layers.Conv2D, body.width * (i + 1), 3, strides, "same")(x))
+        x = body.finish(body.layer(_Conv2D, body.width * (i + 1), 3, strides, "same")(x))
     return x
 
 
@@ -116,9 +131,13 @@ def _separable(body: Body, x: Any) -> Any:
 
 
 def _segmenter(body: Body, x: Any) -> Any:
-    small = body.finish(body.layer(layers.Conv2D, body.width, 3, 2, "same")(x))
-    large = body.finish(body.layer(layers.Conv2DTranspose, body.width, 2, 2)(small))
-    return _mlp(body, layers.Concatenate()([large, x]))
+    small = body.finish(body.layer(_Conv2D, body.width, 3, 2, "same")(x))
+    # A 2 x 2 transposed convolution: each position gives the four that replace it.
+    quads = layers.Reshape((-1, small.shape[2], 2, 2 * body.width))(
+        body.dense(small, 4 * body.width)
+    )
+    large = layers.Reshape((*x.shape[1:3], body.width))(layers.Permute((1, 3, 2, 4))(quads))
+    return _mlp(body, layers.Concatenate()([body.finish(large), x]))
 
 
 def _conv1d(body: Body, x: Any) -> Any:
@@ -175,8 +194,8 @@ class Family(NamedTuple):
 FAMILIES = {
     "mlp": Family(_mlp, "table", (10, 256), (0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 4, 6, 9, 12), 1, 38),
     "residual": Family(_residual, "table", (12, 48), (1, 2, 3, 4, 6), 4, 12),
-    "cnn": Family(_cnn, "image", (4, 10), (1, 2, 2, 3), 900, 8),
-    "segmenter": Family(_segmenter, "image", (4, 8), (1, 1, 2), 400, 3),
+    "cnn": Family(_cnn, "image", (4, 10), (1, 2, 2, 3), 600, 9),
+    "segmenter": Family(_segmenter, "image", (4, 8), (1, 1, 2), 1500, 2),
     "conv1d": Family(_conv1d, "tokens", (10, 24), (1, 1, 2, 3), 80, 4),
     "transformer": Family(_transformer, "tokens", (12, 32), (1, 1, 2, 2, 3, 4), 130, 10),
     "lstm": Family(partial(_recurrent, layers.LSTM), "tokens", (12, 40), (1, 1, 2), 80, 6),

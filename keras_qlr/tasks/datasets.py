@@ -14,7 +14,7 @@ from sklearn.datasets import load_diabetes, load_digits
 
 from keras_qlr.tasks.networks import IMAGE_SIDE, SEQUENCE_LENGTH, Network
 
-__all__ = ["draw_data"]
+__all__ = ["Data", "draw_data", "load_table"]
 
 Data = tuple[np.ndarray, np.ndarray]
 
@@ -62,7 +62,7 @@ def draw_data(net: Network, rows: int, held_out: bool, rng: np.random.Generator)
 
 
 @cache
-def _load(name: str) -> Data:
+def load_table(name: str) -> Data:
     if name in ("digits", "diabetes"):
         return (load_digits if name == "digits" else load_diabetes)(return_X_y=True)
     with np.load(Path(__file__).parent / "data/mix.npz") as tables:
@@ -107,7 +107,7 @@ def _table(net: Network, rows: int, held_out: bool, rng: np.random.Generator) ->
     kind = "binary" if net.head in _YES_OR_NO else "classes" if net.head == "classes" else "values"
     name = rng.choice(_TABLES[kind, held_out].split())
     generate = _GENERATORS.get(name)
-    x, y = generate(net, rows, rng) if generate else _load(name)
+    x, y = generate(net, rows, rng) if generate else load_table(name)
     order = rng.permutation(len(x))[:rows]
     x, y = x[order][:, rng.permutation(x.shape[1])[: net.inputs]], y[order]
 
@@ -137,7 +137,7 @@ def _images(rows: int, held_out: bool, rng: np.random.Generator) -> Data:
         patterns = (patterns[..., 1:, 1:] + patterns[..., :-1, 1:] + patterns[..., 1:, :-1]) / 5
         small = np.einsum("nk,nkij->nij", rng.dirichlet([0.7] * 3, rows), patterns[y]) + 0.3
     else:
-        digits, labels = _load("digits")
+        digits, labels = load_table("digits")
         order = np.resize(rng.permutation(len(digits)), rows)
         small, y = digits[order].reshape(-1, 8, 8) / 16, labels[order]
     x = rng.normal(0, rng.uniform(0.02, 0.22), (rows, IMAGE_SIDE, IMAGE_SIDE))
@@ -172,7 +172,7 @@ def _sequences(net: Network, rows: int, held_out: bool, rng: np.random.Generator
         spans = text[starts + np.arange(SEQUENCE_LENGTH + 1)]
         return spans[:, :-1].astype("int32"), spans[:, 1:]
     if not held_out and rng.random() < 0.5:
-        bases, y = _load("splice")
+        bases, y = load_table("splice")
         order, start = rng.permutation(len(y))[:rows], rng.integers(22, 27)
         return bases[order, start : start + SEQUENCE_LENGTH].astype("int32"), y[order]
     tokens = rng.integers(4, net.vocabulary // 2)

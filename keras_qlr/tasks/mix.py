@@ -9,6 +9,7 @@ from keras_qlr.observation.patience import Patience
 from keras_qlr.tasks.datasets import draw_data
 from keras_qlr.tasks.generator import draw_network
 from keras_qlr.tasks.networks import build_network
+from keras_qlr.tasks.real_blocks import REAL_MODELS, real_task
 from keras_qlr.tasks.task import Rows, Split, Task, guess_loss, log_uniform, take_rows, task_rng
 
 __all__ = ["Mix"]
@@ -26,20 +27,24 @@ class Mix:
     """
 
     cycle: int = 200
+    real_blocks: bool = False  # Whether its first learning networks are from real checkpoints.
     population: int = 8  # Runs on one task share its quirks, so more tasks beat more runs.
 
     def __str__(self) -> str:
-        return "the built-in mix"
+        return "the built-in mix" + " with real blocks" * self.real_blocks
 
     def for_round(self, number: int) -> "Mix":
-        return Mix(min(8 * 3 ** min(number, 8), self.cycle))
+        return replace(self, cycle=min(8 * 3 ** min(number, 8), self.cycle))
 
     def models(self, split: Split) -> int:
         return self.cycle if split == "learn" else math.ceil(self.cycle / _LEARNING_SHARE)
 
     def task(self, split: Split, seed: int, index: int) -> Task:
         rng, held_out = task_rng(split, seed, index), split != "learn"
-        net = draw_network(index % self.models(split), held_out)
+        number = index % self.models(split)
+        if self.real_blocks and not held_out and number < REAL_MODELS:
+            return _misjudge(real_task(number, rng), rng)
+        net = draw_network(number, held_out)
         kind = rng.choice(["plain", "fine-tune", "stopped"], p=[0.7, 0.18, 0.12])
         epochs = round(log_uniform(rng, 1, 200) if rng.random() < 0.4 else log_uniform(rng, 4, 50))
         steps = log_uniform(rng, net.most_steps / 6, net.most_steps)

@@ -15,6 +15,14 @@ def loss_change(view: View) -> np.ndarray:
     return relative_change(view.losses.window_loss, view.losses.last_loss, view.losses.zero)
 
 
+@signal("that change times the root of the steps", "number", (-1, -0.5, -0.2, 0.2, 0.4, 0.7, 1.5))
+def scaled_change(view: View) -> np.ndarray:
+    """Batch noise gives it much the same spread in a window of any length."""
+    losses = view.losses
+    steps = 2 / (1 / losses.window_steps + 1 / losses.last_steps)
+    return loss_change.compute(view) * np.sqrt(steps)
+
+
 @signal("the training loss's trend", "percent", _TRENDS)
 def loss_trend(view: View) -> np.ndarray:
     return relative_change(view.losses.window_loss, view.losses.slow_loss, view.losses.zero)

@@ -56,6 +56,20 @@ def size(view: View) -> float:
     return view.profile.weights
 
 
+@signal("the number of labels", "number", (100, 300, 1000, 3000, 10000), reads_model=True)
+def labels(view: View) -> float:
+    """In an epoch."""
+    return view.reading.step_rows * view.clock.length * view.profile.labels_a_row
+
+
+@signal("the capacity to memorise", "number", (0.003, 0.01, 0.03, 0.1, 0.3), reads_model=True)
+def capacity(view: View) -> np.ndarray:
+    """Inputs for each label or, under a cross-entropy, for each nat of the labels. At about 1, even
+    a linear model fits any labels."""
+    first_loss = np.maximum(view.losses.highest, 0.1) if view.profile.cross_entropy else 1
+    return np.asarray(view.profile.inputs / labels.compute(view) / first_loss)
+
+
 @signal("the number of kernels", "number", (2, 3, 4, 6, 10, 16), reads_model=True)
 def depth(view: View) -> float:
     return view.profile.depth

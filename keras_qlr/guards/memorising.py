@@ -1,0 +1,70 @@
+"""The guard against learning the rows by heart where no validation would show it."""
+
+import numpy as np
+
+from keras_qlr.guards.guard import Guard, Intervention
+from keras_qlr.observation.envelope import MEAN_ENVELOPE
+from keras_qlr.observation.parts import setting, state
+from keras_qlr.observation.signals.losses import loss_trend
+from keras_qlr.observation.signals.model import capacity, labels
+from keras_qlr.observation.view import View
+
+
+class Memorising(Guard, name="memorising"):
+    """A high rate fits the training rows sooner and harder, and a cross-entropy punishes that.
+
+    The first epoch's loss is measured on rows that the model has not seen. A fall from it may be
+    mere memory, and the more inputs there are for each label, the smaller the fall that is suspect.
+    With few labels, so is all that follows once the fall has slowed. The run may then go about as
+    far again as it has come, so a task that was slow to learn keeps most of its heat.
+    """
+
+    reasons = {"memorising": "the model may be learning its rows by heart, unseen by validation"}
+
+    left = setting(
+        1, 0, 100, "At a capacity of 1, the share of the first epoch's loss that is suspect"
+    )
+    capacity_power = setting(0.6, 0, 2, "That share goes as the capacity to this power")
+    most_left = setting(0.85, 0, 1, "The most that it can be; 0 switches the guard off")
+    further = setting(
+        0.1, 0, 1000, "At a capacity of 1, the way that is then left, over the way so far"
+    )
+    further_power = setting(0.7, 0, 2, "That falls as the capacity to this power")
+    few_labels = setting(1000, 0, 1e6, "The labels under which a slow fall is suspect too")
+    slow = setting(0.05, 0, 1, "The fall of the loss against its trend that is slow")
+    usual = setting(0.6, 0, 100, "The least mean rate that is left, over Keras's default")
+    enough_rows = setting(200, 0, 1e6, "The validation rows that make all this needless")
+
+    way = state(0)  # The sum of the rates so far.
+    height = state(np.inf)
+    validation_rows = state()
+
+    def check(self, view: View) -> Intervention | None:
+        clock, reading = view.clock, view.reading
+        self.way = self.way + view.base * view.envelope * reading.steps * ~view.undo
+        if reading.validation:
+            self.validation_rows = np.full_like(self.way, reading.validation.rows)
+        if not (view.closes and view.profile.cross_entropy and clock.epoch > 1) or clock.finished:
+            return None
+        rows = np.nan_to_num(self.validation_rows, nan=np.inf if view.validates else 0)
+        begins = np.isinf(self.height) & (rows < self.enough_rows) & ~view.undo
+        if begins.any():
+            self.height = np.where(begins & self._suspect(view), self._allowed(view), self.height)
+        factor = np.minimum(self.height / view.base, 1)
+        return Intervention(factor < 0.99, "memorising", factor, ceiling=self.height)
+
+    def _suspect(self, view: View) -> np.ndarray:
+        share = self.left * capacity.compute(view) ** self.capacity_power
+        slowed = (labels.compute(view) < self.few_labels) & (loss_trend.compute(view) > -self.slow)
+        share = np.where(slowed, self.most_left, np.minimum(share, self.most_left))
+        return view.losses.window_loss < share * view.losses.first_epoch_loss
+
+    def _allowed(self, view: View) -> np.ndarray:
+        """The base under which the rest of a linear decay goes as far as the run may."""
+        clock = view.clock
+        way_left = self.way * self.further / capacity.compute(view) ** self.further_power
+        base = way_left * 2 * clock.planned / (clock.planned - clock.position) ** 2
+        return np.maximum(base, self.usual * view.optimizer.default_rate / MEAN_ENVELOPE)
+
+    def start_over(self, where: np.ndarray) -> None:
+        self._forget(where, "way", "height")
