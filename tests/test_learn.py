@@ -15,7 +15,7 @@ from keras_qlr.jobs import learning_job
 from keras_qlr.jobs.learning_job import LearningJob
 from keras_qlr.jobs.options import JobOptions
 from keras_qlr.learning.pools import HAND_WRITTEN
-from keras_qlr.tasks import mix
+from keras_qlr.tasks import bodies, mix
 from keras_qlr.tasks.datasets import draw_data
 from keras_qlr.tasks.generator import draw_network
 from keras_qlr.tasks.mix import Mix
@@ -173,3 +173,13 @@ def test_the_command_lines_start_without_keras(command):
     arguments = [sys.executable, "-X", "importtime", "-m", *command.split()]
     imports = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
     assert not {"keras", "sklearn"} & {line.split()[-1] for line in imports.splitlines()}
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_mixs_quick_convolution_is_kerass(stride):
+    images = np.random.default_rng(0).normal(size=(2, 10, 10, 3)).astype("float32")
+    quick, usual = (
+        kind(4, 3, stride, "same", kernel_initializer=keras.initializers.GlorotUniform(0))(images)
+        for kind in (bodies._Conv2D, keras.layers.Conv2D)
+    )
+    np.testing.assert_allclose(*map(keras.ops.convert_to_numpy, (quick, usual)), atol=1e-5)

@@ -98,6 +98,19 @@ def test_a_raise_is_a_trial(losses, expected):
     assert bases(eager("x3"), losses) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    ("validation", "comparable", "undone"),
+    [(0.7, True, True), (0.46, True, False), (0.7, False, False)],
+)
+def test_a_raise_that_ruins_validation_is_undone_unless_the_objective_changed(
+    validation, comparable, undone
+):
+    run = eager("x3")
+    run_epochs(run, [1, 0.4], [0.9, 0.4])
+    verdict = run_epochs(run, [0.45], [validation], comparable=comparable)
+    assert (verdict.cause[0], verdict.undo[0]) == ("raise_did_not_pay", undone)
+
+
 def test_no_raise_comes_late_or_while_validation_is_worse():
     falling = list(0.9 ** np.arange(30))
     assert bases(eager("x3", progress=(0.6, None)), falling)[-1] == pytest.approx(1)

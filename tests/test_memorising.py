@@ -1,0 +1,74 @@
+"""Runs that could learn their rows by heart, with no validation to show it."""
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+from sklearn.datasets import make_moons
+
+from keras_qlr import QLearningRateScheduler, RulePolicy
+from keras_qlr.model.kernels import probe_of
+from keras_qlr.model.profile import profile_of
+
+UNGUARDED = RulePolicy((), {"memorising.most_left": 0})
+
+
+def noisy_rows(rows=2256):
+    """Two of 100 inputs say something about the label."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, 100)).astype("float32")
+    return x, (2 * x[:, :2].sum(axis=1) + rng.logistic(size=rows) > 0).astype("float32")
+
+
+def run(data, callbacks, epochs=20, **options):
+    """Train on 256 rows, and return the loss on the others."""
+    x, y = data
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential(
+        [keras.Input(x.shape[1:]), layers.Dense(32, "relu"), layers.Dense(1, "sigmoid")]
+    )
+    model.compile("adam", "binary_crossentropy")
+    model.fit(x[:256], y[:256], epochs=epochs, callbacks=callbacks, verbose=0, **options)
+    return model.evaluate(x[256:], y[256:], batch_size=len(y), verbose=0)
+
+
+def test_without_validation_noisy_rows_end_no_worse_than_with_no_callback():
+    plain = run(noisy_rows(), [])
+    assert run(noisy_rows(), [QLearningRateScheduler()]) < 1.05 * plain
+    assert run(noisy_rows(), [QLearningRateScheduler(UNGUARDED)]) > 1.2 * plain
+
+
+def test_a_small_task_with_few_inputs_keeps_its_gain():
+    moons = make_moons(1256, noise=0.15, random_state=0)
+    assert run(moons, [QLearningRateScheduler()]) < 0.5 * run(moons, [])
+
+
+@pytest.mark.parametrize(("rows", "cuts"), [(400, False), (20, True)])
+def test_validation_that_is_yet_to_come_counts_if_it_has_enough_rows(rows, cuts):
+    (x, y), callback = noisy_rows(), QLearningRateScheduler(RulePolicy(()))
+    run((x, y), [callback], 10, validation_data=(x[-rows:], y[-rows:]), validation_freq=6)
+    epochs = [d["epoch"] for d in callback.decisions if d["cause"] == "memorising"]
+    assert bool(epochs) == cuts and all(epoch >= 5 for epoch in epochs)
+
+
+@pytest.mark.parametrize(
+    ("shape", "body", "loss", "expected"),
+    [
+        ((7,), lambda: [layers.Dense(3)], "sparse_categorical_crossentropy", (7, 1)),
+        ((7,), lambda: [layers.Dense(3)], "binary_crossentropy", (7, 3)),
+        (
+            (5,),
+            lambda: [layers.Embedding(90, 4), layers.Dense(3)],
+            "categorical_crossentropy",
+            (90, 5),
+        ),
+        ((6, 6, 2), lambda: [layers.Conv2D(1, 3)], "binary_crossentropy", (72, 16)),
+        ((50,), lambda: [layers.Dense(4, trainable=False), layers.Dense(1)], "mse", (4, 1)),
+    ],
+    ids=["classes", "several labels", "tokens", "masks", "a head on frozen features"],
+)
+def test_inputs_and_labels_are_counted_from_the_layers(shape, body, loss, expected):
+    model = keras.Sequential([keras.Input(shape), *body()])
+    model.compile("adam", loss)
+    profile = profile_of(model, probe_of(model))
+    assert (profile.inputs, profile.labels_a_row) == expected
