@@ -104,7 +104,7 @@ def test_the_settings_in_the_docs_are_those_of_the_code():
 
 def test_imports_point_one_way():
     without_keras = ["storage", "observation", "guards", "policy", "control", "learning", "reports"]
-    layers = [*without_keras, "model", "tasks", "engine", "jobs", "callbacks", "cli"]
+    layers = [*without_keras, "model", "tasks", "data_files", "engine", "jobs", "callbacks", "cli"]
     package = ROOT / "keras_qlr"
     assert {path.parent.name for path in package.glob("*/__init__.py")} == set(layers)
     for rank, layer in enumerate(layers):

@@ -15,8 +15,10 @@ from keras_qlr.jobs.checkpoint_migrations import migrate
 from keras_qlr.jobs.learning_job import LearningJob
 from keras_qlr.observation.signals import SIGNALS
 from keras_qlr.policy.files import from_json
+from keras_qlr.tasks.user_data import AS_GIVEN, make_dataset
+from keras_qlr.tasks.user_tasks import UserTasks
 
-from .helpers import fit, make_model, rate
+from .helpers import X, Y, fit, make_model, rate
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -75,3 +77,12 @@ def test_a_learn_checkpoint_is_taken_up_whole(method, tmp_path, monkeypatch, cap
                 assert not np.delete(new, columns, axis=1).any()
             else:
                 np.testing.assert_array_equal(new, old)
+
+
+def test_a_checkpoint_of_learn_policy_still_belongs_to_its_job():
+    source = UserTasks([make_dataset("data", X, Y > 0, AS_GIVEN)], make_model)
+    assert "regression" not in str(source)
+    old = str(source).replace("with the targets as given", "taken as regression")
+    assert migrate({"format_version": 1, "job": {"tasks": old}}, {})[0]["job"]["tasks"] == str(
+        source
+    )

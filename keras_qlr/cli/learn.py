@@ -89,7 +89,7 @@ def _learn(args: argparse.Namespace, command: str) -> None:
         plots.check_picture_path(args.plot)
 
     # Imports wait until they are needed: bad input is reported before a backend loads.
-    from keras_qlr.cli.tables import read_dataset
+    from keras_qlr.data_files.datasets import read_dataset
 
     datasets = [
         read_dataset(name, args.target, args.task, args.decimal, args.encoding)

@@ -1,5 +1,6 @@
 """Bringing the `learn` checkpoints of earlier releases up to today's format."""
 
+import re
 from typing import Any
 
 __all__ = ["migrate"]
@@ -21,4 +22,10 @@ def migrate(
     if header["format_version"] == 1:
         arrays["signal_names"] = _SIGNALS_OF_VERSION_1.split()
         arrays["action_names"] = _ACTIONS_OF_VERSION_1.split(",")
+        if job := header.get("job"):  # `learn_policy` called any model's job a regression.
+            job["tasks"] = re.sub(
+                r"^(data: [^;]*)taken as regression(?= \[\w+\]; model )",
+                r"\1with the targets as given",
+                job["tasks"],
+            )
     return header, arrays

@@ -12,7 +12,7 @@ from rich.console import Console
 from keras_qlr.jobs.learning_job import LearningJob
 from keras_qlr.jobs.options import JobOptions
 from keras_qlr.policy.policies import Policy
-from keras_qlr.tasks.user_data import make_dataset
+from keras_qlr.tasks.user_data import AS_GIVEN, make_dataset
 from keras_qlr.tasks.user_tasks import UserTasks
 
 __all__ = ["learn_policy"]
@@ -51,7 +51,7 @@ def learn_policy(
             with "spawn".
     """
     options = JobOptions(method, rounds, minutes, seed)
-    dataset = make_dataset("data", x, y, "regression" if build_model else None)
+    dataset = make_dataset("data", x, y, AS_GIVEN if build_model else None)
     source = UserTasks([dataset], build_model, epochs, batch_size)
     console = Console(highlight=False, markup=False, soft_wrap=True, quiet=not verbose)
     path = Path(out) if out else None

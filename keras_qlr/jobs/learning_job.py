@@ -17,6 +17,7 @@ from rich.progress import track
 from keras_qlr.jobs import work
 from keras_qlr.jobs.checkpoint_migrations import migrate
 from keras_qlr.jobs.options import JobOptions
+from keras_qlr.jobs.sharing import shared
 from keras_qlr.jobs.workers import in_order
 from keras_qlr.learning.leaderboard import Leaderboard
 from keras_qlr.learning.learners import Learner, RuleLearner, TableLearner
@@ -60,6 +61,10 @@ class LearningJob:
     command: str | None = None
 
     def run(self) -> Policy:
+        with shared(self.executor, self.source) as self._sent_source:
+            return self._run()
+
+    def _run(self) -> Policy:
         self.out = self.out and self.out.expanduser()
         options = self.options
         start = self._starting_policy()
@@ -117,19 +122,21 @@ class LearningJob:
 
     def _map(self, function: Callable[[work.Unit], Any], split: Split, purpose: str) -> list[Any]:
         # The final steps keep to the last round's networks.
-        finished = purpose in ("final", "test")
-        source = self.source.for_round(len(self._curve) - finished)
+        number = len(self._curve) - (purpose in ("final", "test"))
+        source = self.source.for_round(number)
         # Late rounds look for smaller gains, which takes more tasks.
         growth = np.clip(len(self._curve) / 4, 1, 4) if purpose in ("practise", "final") else 1
         count = max(round(_TASKS[purpose] * growth * max(source.cycle, 8)), 8)
         first = len(self._curve) * _ROUND_STRIDE * source.cycle
-        units = [work.Unit(source, split, self.options.seed, first + i) for i in range(count)]
         # Of more models than a worker keeps compiled, each travels with all its tasks.
         parcels = source.models(split) if source.models(split) > work.MOST_ENGINES else count
-        jobs = (units[i::parcels] for i in range(parcels))
-        parts: Iterable[dict[int, Any]] = in_order(
-            self.executor, partial(work.each, function=function), jobs, self._deadline
+        jobs = (
+            (self._sent_source, range(first + i, first + count, parcels)) for i in range(parcels)
         )
+        each = partial(
+            work.each, round_number=number, split=split, seed=self.options.seed, function=function
+        )
+        parts: Iterable[dict[int, Any]] = in_order(self.executor, each, jobs, self._deadline)
         if self.console.is_terminal:
             parts = track(parts, f"{split} tasks", parcels, console=self.console, transient=True)
         results = {number: result for part in parts for number, result in part.items()}

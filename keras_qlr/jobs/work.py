@@ -37,9 +37,18 @@ class Unit(NamedTuple):
     number: int
 
 
-def each(units: Sequence[Unit], function: Callable[[Unit], Any]) -> dict[int, Any]:
-    """The result of each unit, by its number."""
-    return {unit.number: function(unit) for unit in units}
+def each(
+    source: TaskSource,
+    numbers: range,
+    *,
+    round_number: int,
+    split: Split,
+    seed: int,
+    function: Callable[[Unit], Any],
+) -> dict[int, Any]:
+    """The result for each of a round's tasks, by its number."""
+    source = source.for_round(round_number)
+    return {number: function(Unit(source, split, seed, number)) for number in numbers}
 
 
 def practise(unit: Unit, policy: Policy, search: SettingsSearch | None) -> Runs | Variations:

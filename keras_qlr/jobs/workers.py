@@ -9,16 +9,40 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from multiprocessing.connection import wait
 from typing import Any, TypeVar
 
-__all__ = ["in_order", "open_executor"]
+__all__ = ["LocalWorkers", "in_order", "open_executor"]
 
 Result = TypeVar("Result")
 _JOBS_IN_FLIGHT = 64
 _FEWEST_RESULTS = 4
+_MOST_LOSSES = 3  # While waiting for one result.
+
+
+class LocalWorkers(Executor):
+    """A pool of processes that can be replaced. Losing one process breaks the whole pool."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._pool = self._new_pool()
+
+    def _new_pool(self) -> ProcessPoolExecutor:
+        # A forked copy of a running backend can deadlock.
+        context = multiprocessing.get_context("spawn")
+        return ProcessPoolExecutor(self._count, context, initializer=_follow_parent)
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Future:
+        try:
+            return self._pool.submit(function, *arguments, **options)
+        except BrokenExecutor:
+            self._pool = self._new_pool()
+            return self._pool.submit(function, *arguments, **options)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._pool.shutdown(wait, cancel_futures=cancel_futures)
 
 
 @contextmanager
@@ -32,9 +56,7 @@ def open_executor(workers: int = 1, scheduler: str | None = None) -> Iterator[Ex
         with Client(scheduler, timeout=10) as client:
             yield client.get_executor(pure=False)
     elif workers > 1:
-        # A forked copy of a running backend can deadlock.
-        context = multiprocessing.get_context("spawn")
-        pool = ProcessPoolExecutor(workers, context, initializer=_follow_parent)
+        pool = LocalWorkers(workers)
         try:
             yield pool
         finally:
@@ -58,13 +80,15 @@ def _follow_parent() -> None:
 
 def in_order(
     executor: Executor | None,
-    function: Callable[[Any], Result],
-    jobs: Iterable[Any],
+    function: Callable[..., Result],
+    jobs: Iterable[tuple[Any, ...]],
     deadline: float = math.inf,
 ) -> Iterator[Result]:
-    """Yield results in the order of their jobs. Past the deadline, stop once there are a few."""
+    """Yield the results for each job's arguments. Past the deadline, stop once there are a few."""
     results = (
-        map(function, jobs) if executor is None else _submitted(executor, function, iter(jobs))
+        itertools.starmap(function, jobs)
+        if executor is None
+        else _submitted(executor, function, iter(jobs))
     )
     for count, result in enumerate(results, 1):
         yield result
@@ -73,16 +97,29 @@ def in_order(
 
 
 def _submitted(
-    executor: Executor, function: Callable[[Any], Result], jobs: Iterator[Any]
+    executor: Executor, function: Callable[..., Result], jobs: Iterator[tuple[Any, ...]]
 ) -> Iterator[Result]:
-    """As `Executor.map`, but without holding every job's arguments in the queue at once."""
-    pending = deque(
-        executor.submit(function, job) for job in itertools.islice(jobs, _JOBS_IN_FLIGHT)
-    )
+    """As `Executor.map`, but with few jobs in the queue, and repeating those of a lost worker."""
+    pending: deque[tuple[tuple[Any, ...], Future]] = deque()
+
+    def submit(more: Iterable[tuple[Any, ...]]) -> None:
+        pending.extend((job, executor.submit(function, *job)) for job in more)
+
+    losses = 0
     try:
+        submit(itertools.islice(jobs, _JOBS_IN_FLIGHT))
         while pending:
-            pending.extend(executor.submit(function, job) for job in itertools.islice(jobs, 1))
-            yield pending.popleft().result()
+            if not isinstance(pending[0][1].exception(), BrokenExecutor):
+                submit(itertools.islice(jobs, 1))
+                losses = 0
+                yield pending.popleft()[1].result()
+            elif (losses := losses + 1) < _MOST_LOSSES:
+                submit([pending.popleft()[0] for _ in range(len(pending))])
+            else:
+                raise ChildProcessError(
+                    f"a worker was lost {losses} times on the same job; if memory is short, use "
+                    "fewer workers or fewer rows"
+                )
     finally:
-        for future in pending:
+        for _, future in pending:
             future.cancel()

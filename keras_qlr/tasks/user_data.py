@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["MAX_ROWS", "MIN_ROWS", "Dataset", "make_dataset"]
+__all__ = ["AS_GIVEN", "MAX_ROWS", "MIN_ROWS", "Dataset", "make_dataset"]
 
+AS_GIVEN = "as given"  # The task of targets that a model's own loss makes sense of.
 MIN_ROWS = 50
 MAX_ROWS = 1_000_000
 
@@ -21,11 +22,13 @@ class Dataset:
     levels: np.ndarray | None = (
         None  # The numbers that the classes stand for, if they were numbers.
     )
+    as_given: bool = False
 
     def __str__(self) -> str:
-        job = f"classification into {self.classes} classes" if self.classes else "regression"
+        kind = f"classification into {self.classes} classes" if self.classes else "regression"
+        job = "with the targets as given" if self.as_given else f"taken as {kind}"
         shape = " x ".join(map(str, self.x.shape[1:]))
-        return f"{self.name}: {len(self.x)} rows of {shape} inputs, taken as {job}"
+        return f"{self.name}: {len(self.x)} rows of {shape} inputs, {job}"
 
     def digest(self) -> str:
         digest = hashlib.sha256(np.ascontiguousarray(self.x).data)
@@ -55,12 +58,13 @@ def make_dataset(name: str, x: Any, y: Any, task: str | None = None) -> Dataset:
     if task is None:
         discrete = text or (len(levels) <= 20 and bool((levels % 1 == 0).all()))
         task = "classification" if discrete and y.ndim == 1 else "regression"
-    if task == "regression":
+    if task != "classification":
         if text:
+            needs = "regression" if task == "regression" else "your own model"
             raise ValueError(
-                f"{name}: regression needs numbers, and the target has {str(levels[0])!r}"
+                f"{name}: {needs} needs numbers, and the target has {str(levels[0])!r}"
             )
-        return Dataset(name, x, y.astype("float32"), 0)
+        return Dataset(name, x, y.astype("float32"), 0, as_given=task == AS_GIVEN)
     if len(levels) > min(len(y) // 2, 10_000):
         raise ValueError(f"{name}: the target has {len(levels)} classes in {len(y)} rows, too many")
     codes = np.searchsorted(levels, y).astype("int32")

@@ -1,0 +1,1 @@
+"""Users' data files as numeric arrays. No Keras, so that bad input is reported quickly."""
