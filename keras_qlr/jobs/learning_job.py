@@ -21,7 +21,7 @@ from keras_qlr.jobs.sharing import shared
 from keras_qlr.jobs.workers import in_order
 from keras_qlr.learning.leaderboard import Leaderboard
 from keras_qlr.learning.learners import Learner, RuleLearner, TableLearner
-from keras_qlr.learning.pools import LOSS_ONLY_START, RULES_START, START
+from keras_qlr.learning.pools import LOSS_ONLY_START, START
 from keras_qlr.learning.rule_search import prune
 from keras_qlr.learning.runs import Runs, regrets
 from keras_qlr.learning.settings_search import SettingsSearch, Variations
@@ -148,7 +148,7 @@ class LearningJob:
     def _starting_policy(self) -> Policy:
         options = self.options
         if options.method == "ce":
-            return load_policy("rules") if self.from_shipped else RULES_START
+            return load_policy("rules") if self.from_shipped else START
         if not self.from_shipped:
             return LOSS_ONLY_START if options.loss_only else START
         return load_policy("loss-only" if options.loss_only else "default")

@@ -8,7 +8,7 @@ from keras_qlr.policy.conditions import Condition
 from keras_qlr.policy.policies import Rule, RulePolicy
 from keras_qlr.policy.settings import NO_OPENING
 
-__all__ = ["HAND_WRITTEN", "LOSS_ONLY_START", "RULES_START", "START", "random_pool"]
+__all__ = ["HAND_WRITTEN", "LOSS_ONLY_START", "START", "random_pool"]
 
 _NEW: Condition = {"pretrained": (None, 0.5)}
 # Early on, with steps that have not shrunk and a rate that SGD's limit has not held down.
@@ -43,15 +43,6 @@ LOSS_ONLY_START = RulePolicy(
         Rule({"loss_left": (0.6, None), "progress": (None, 0.3), "gain": (None, 100)}, "x3"),
     ],
     NO_OPENING,
-)
-
-RULES_START = RulePolicy(
-    [
-        Rule({"val_excess": (0.2, None)}, "undo and x0.5"),
-        Rule({"val_excess": (0.02, None), "warm_up": (1, None)}, "x0.6"),
-        Rule({"validated": (None, 0.5), "loss_left": (None, 0.03)}, "x0.6"),
-        Rule({"cosine": (0.6, None), "gain": (None, 2.2)}, "x1.7"),
-    ]
 )
 
 # A rule fires at every decision at which it holds, so most raises and cuts name where they end.
