@@ -6,7 +6,7 @@ import pytest
 from keras import layers
 from sklearn.datasets import make_moons
 
-from keras_qlr import QLearningRateScheduler, RulePolicy
+from keras_qlr import QLearningRateScheduler, Rule, RulePolicy
 from keras_qlr.model.kernels import probe_of
 from keras_qlr.model.profile import profile_of
 
@@ -41,6 +41,12 @@ def test_without_validation_noisy_rows_end_no_worse_than_with_no_callback():
 def test_a_small_task_with_few_inputs_keeps_its_gain():
     moons = make_moons(1256, noise=0.15, random_state=0)
     assert run(moons, [QLearningRateScheduler()]) < 0.5 * run(moons, [])
+
+
+def test_no_policy_heats_a_run_that_could_memorise_at_once():
+    callback = QLearningRateScheduler(RulePolicy([Rule({}, "x3")]))
+    run(noisy_rows(), [callback], 5)
+    assert max(d["factor"] for d in callback.decisions if d["cause"] == "policy") == 1
 
 
 @pytest.mark.parametrize(("rows", "cuts"), [(400, False), (20, True)])

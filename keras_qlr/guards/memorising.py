@@ -32,6 +32,7 @@ class Memorising(Guard, name="memorising"):
     further_power = setting(0.7, 0, 2, "That falls as the capacity to this power")
     few_labels = setting(1000, 0, 1e6, "The labels under which a slow fall is suspect too")
     slow = setting(0.05, 0, 1, "The fall of the loss against its trend that is slow")
+    no_raise = setting(0.3, 0, 1e6, "The capacity over which such a run gets no raise")
     usual = setting(0.6, 0, 100, "The least mean rate that is left, over Keras's default")
     enough_rows = setting(200, 0, 1e6, "The validation rows that make all this needless")
 
@@ -44,14 +45,17 @@ class Memorising(Guard, name="memorising"):
         self.way = self.way + view.base * view.envelope * reading.steps * ~view.undo
         if reading.validation:
             self.validation_rows = np.full_like(self.way, reading.validation.rows)
-        if not (view.closes and view.profile.cross_entropy and clock.epoch > 1) or clock.finished:
+        if not (view.closes and view.profile.cross_entropy) or clock.finished:
             return None
         rows = np.nan_to_num(self.validation_rows, nan=np.inf if view.validates else 0)
-        begins = np.isinf(self.height) & (rows < self.enough_rows) & ~view.undo
-        if begins.any():
+        unseen = (rows < self.enough_rows) & (self.most_left > 0)
+        begins = unseen & np.isinf(self.height) & ~view.undo
+        if begins.any() and clock.epoch > 1:
             self.height = np.where(begins & self._suspect(view), self._allowed(view), self.height)
         factor = np.minimum(self.height / view.base, 1)
-        return Intervention(factor < 0.99, "memorising", factor, ceiling=self.height)
+        exposed = unseen & (capacity.compute(view) > self.no_raise)
+        ceiling = np.minimum(self.height, np.where(exposed, view.base, np.inf))
+        return Intervention(factor < 0.99, "memorising", factor, ceiling=ceiling)
 
     def _suspect(self, view: View) -> np.ndarray:
         share = self.left * capacity.compute(view) ** self.capacity_power

@@ -95,10 +95,10 @@ class LearningJob:
             )
             self._checkpoint(learner, leaderboard)
 
-        if len(leaderboard.policies) > 2:
+        if len(leaderboard.policies) > 2 and not self._newest_wins:
             self._deadline = self._time_at(0.83)
             leaderboard.record(self._scores("final", leaderboard.policies))
-        policy = leaderboard.best
+        policy = self._leader(leaderboard)
         if isinstance(policy, RulePolicy):
             self._deadline = self._time_at(0.88)
             policy = prune(policy, lambda rivals: self._scores("final", rivals).mean(axis=0))
@@ -107,6 +107,15 @@ class LearningJob:
             policy.save(self.out)
             self._checkpoint_path.unlink()
         return policy
+
+    @property
+    def _newest_wins(self) -> bool:
+        """A table from the mix's first rounds has met few networks. It can lead on the mean, and
+        still ruin kinds that it has not met. The newest is fitted to those rounds' samples too."""
+        return self.options.method == "q" and not self.from_shipped
+
+    def _leader(self, leaderboard: Leaderboard) -> Policy:
+        return leaderboard.policies[-1] if self._newest_wins else leaderboard.best
 
     def practise(self, policy: Policy, search: SettingsSearch) -> list[Runs | Variations]:
         tuned = search if len(self._curve) >= _FIRST_TUNING_ROUND else None
@@ -212,7 +221,7 @@ class LearningJob:
         seconds = time.monotonic() - self._began
         header = {"job": self._identity(), "curve": self._curve, "seconds": seconds}
         behind = self.from_shipped and leaderboard.ratio(leaderboard.best) >= 1
-        best = leaderboard.policies[0] if behind else leaderboard.best
+        best = leaderboard.policies[0] if behind else self._leader(leaderboard)
         self._with_provenance(best, {"note": "The best so far of an unfinished job."}).save(
             self.out
         )
