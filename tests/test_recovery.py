@@ -124,6 +124,15 @@ def test_cuts_go_on_only_while_there_is_evidence():
     assert bases(eager("x0.3"), falling, rising)[-1] == pytest.approx(0.3**5)
 
 
+@pytest.mark.parametrize(
+    ("momentum", "growth", "left"), [(0.99, 0.9, 1), (0.99, 1.1, 0.09), (0, 0.9, 0.1)]
+)
+def test_a_fine_tune_whose_statistics_lag_is_cut_only_on_evidence(momentum, growth, left):
+    policy = RulePolicy([Rule({"epochs": (2, None)}, "x0.3")], NO_OPENING)
+    run = controller(policy, 40, 20, profile=Profile(pretrained=True, batch_norm=momentum))
+    assert bases(run, list(growth ** np.arange(3)))[-1] == pytest.approx(left)
+
+
 def test_sgds_limit_yields_only_to_a_run_that_is_plainly_cold():
     def highest_base(step, settings):
         rules = [Rule({"speed": (0, None)}, "x10")]
