@@ -49,6 +49,14 @@ def test_no_policy_heats_a_run_that_could_memorise_at_once():
     assert max(d["factor"] for d in callback.decisions if d["cause"] == "policy") == 1
 
 
+def test_a_truth_table_is_meant_to_be_learned_by_heart():
+    (x, y), callback = noisy_rows(), QLearningRateScheduler()
+    model = keras.Sequential([keras.Input((100,)), layers.Dense(1, "sigmoid")])
+    model.compile("adam", "binary_crossentropy")
+    model.fit(x[:8], y[:8], epochs=60, callbacks=[callback], verbose=0)
+    assert model.evaluate(x[:8], y[:8], verbose=0) < 0.02
+
+
 @pytest.mark.parametrize(("rows", "cuts"), [(400, False), (20, True)])
 def test_validation_that_is_yet_to_come_counts_if_it_has_enough_rows(rows, cuts):
     (x, y), callback = noisy_rows(), QLearningRateScheduler(RulePolicy(()))

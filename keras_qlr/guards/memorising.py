@@ -33,6 +33,7 @@ class Memorising(Guard, name="memorising"):
     few_labels = setting(1000, 0, 1e6, "The labels under which a slow fall is suspect too")
     slow = setting(0.05, 0, 1, "The fall of the loss against its trend that is slow")
     no_raise = setting(0.3, 0, 1e6, "The capacity over which such a run gets no raise")
+    fewest_labels = setting(32, 0, 1e6, "Fewer labels are a truth table, meant to be memorised")
     usual = setting(0.6, 0, 100, "The least mean rate that is left, over Keras's default")
     enough_rows = setting(200, 0, 1e6, "The validation rows that make all this needless")
 
@@ -49,6 +50,7 @@ class Memorising(Guard, name="memorising"):
             return None
         rows = np.nan_to_num(self.validation_rows, nan=np.inf if view.validates else 0)
         unseen = (rows < self.enough_rows) & (self.most_left > 0)
+        unseen &= labels.compute(view) >= self.fewest_labels
         begins = unseen & np.isinf(self.height) & ~view.undo
         if begins.any() and clock.epoch > 1:
             self.height = np.where(begins & self._suspect(view), self._allowed(view), self.height)
