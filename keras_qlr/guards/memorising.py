@@ -5,7 +5,7 @@ import numpy as np
 from keras_qlr.guards.guard import Guard, Intervention
 from keras_qlr.observation.envelope import MEAN_ENVELOPE
 from keras_qlr.observation.parts import setting, state
-from keras_qlr.observation.signals.losses import loss_trend
+from keras_qlr.observation.signals.losses import loss_trend, val_change
 from keras_qlr.observation.signals.model import capacity, labels
 from keras_qlr.observation.view import View
 
@@ -32,7 +32,7 @@ class Memorising(Guard, name="memorising"):
     further_power = setting(0.7, 0, 2, "That falls as the capacity to this power")
     few_labels = setting(1000, 0, 1e6, "The labels under which a slow fall is suspect too")
     slow = setting(0.05, 0, 1, "The fall of the loss against its trend that is slow")
-    no_raise = setting(0.3, 0, 1e6, "The capacity over which such a run gets no raise")
+    no_raise = setting(0.3, 0, 1e6, "Without validation, the capacity that bars raises")
     fewest_labels = setting(32, 0, 1e6, "Fewer labels are a truth table, meant to be memorised")
     usual = setting(0.6, 0, 100, "The least mean rate that is left, over Keras's default")
     enough_rows = setting(200, 0, 1e6, "The validation rows that make all this needless")
@@ -55,7 +55,7 @@ class Memorising(Guard, name="memorising"):
         if begins.any() and clock.epoch > 1:
             self.height = np.where(begins & self._suspect(view), self._allowed(view), self.height)
         factor = np.minimum(self.height / view.base, 1)
-        exposed = unseen & (capacity.compute(view) > self.no_raise)
+        exposed = unseen & (not view.validates) & (capacity.compute(view) > self.no_raise)
         ceiling = np.minimum(self.height, np.where(exposed, view.base, np.inf))
         return Intervention(factor < 0.99, "memorising", factor, ceiling=ceiling)
 
@@ -63,12 +63,15 @@ class Memorising(Guard, name="memorising"):
         share = self.left * capacity.compute(view) ** self.capacity_power
         slowed = (labels.compute(view) < self.few_labels) & (loss_trend.compute(view) > -self.slow)
         share = np.where(slowed, self.most_left, np.minimum(share, self.most_left))
-        return view.losses.window_loss < share * view.losses.first_epoch_loss
+        # Even a few validation rows can show real progress, or that they are of another kind.
+        vouched = (val_change.compute(view) < -self.slow) | (view.losses.val > view.losses.highest)
+        return (view.losses.window_loss < share * view.losses.first_epoch_loss) & ~vouched
 
     def _allowed(self, view: View) -> np.ndarray:
         """The base under which the rest of a linear decay goes as far as the run may."""
         clock = view.clock
         way_left = self.way * self.further / capacity.compute(view) ** self.further_power
+        way_left = np.maximum(way_left, view.optimizer.default_rate * clock.planned - self.way)
         base = way_left * 2 * clock.planned / (clock.planned - clock.position) ** 2
         return np.maximum(base, self.usual * view.optimizer.default_rate / MEAN_ENVELOPE)
 

@@ -135,7 +135,8 @@ class LearningJob:
         source = self.source.for_round(number)
         # Late rounds look for smaller gains, which takes more tasks.
         growth = np.clip(len(self._curve) / 4, 1, 4) if purpose in ("practise", "final") else 1
-        count = max(round(_TASKS[purpose] * growth * max(source.cycle, 8)), 8)
+        cycle = max(source.cycle, 5 if purpose == "practise" else 8)  # Even for a single model.
+        count = max(round(_TASKS[purpose] * growth * cycle), 8)
         first = len(self._curve) * _ROUND_STRIDE * source.cycle
         # Of more models than a worker keeps compiled, each travels with all its tasks.
         parcels = source.models(split) if source.models(split) > work.MOST_ENGINES else count
