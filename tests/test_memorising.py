@@ -50,11 +50,19 @@ def test_no_policy_heats_a_run_that_could_memorise_at_once():
 
 
 def test_a_truth_table_is_meant_to_be_learned_by_heart():
-    (x, y), callback = noisy_rows(), QLearningRateScheduler()
-    model = keras.Sequential([keras.Input((100,)), layers.Dense(1, "sigmoid")])
-    model.compile("adam", "binary_crossentropy")
-    model.fit(x[:8], y[:8], epochs=60, callbacks=[callback], verbose=0)
-    assert model.evaluate(x[:8], y[:8], verbose=0) < 0.02
+    def loss(policy):
+        x, y = noisy_rows(8)
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.Input((100,)), layers.Dense(1, "sigmoid")])
+        model.compile("adam", "binary_crossentropy")
+        model.fit(
+            x, y, epochs=60, shuffle=False, callbacks=[QLearningRateScheduler(policy)], verbose=0
+        )
+        return model.evaluate(x, y, verbose=0)
+
+    always_guarded = RulePolicy((), {"memorising.fewest_labels": 0})
+    assert loss(RulePolicy(())) == pytest.approx(loss(UNGUARDED))
+    assert loss(UNGUARDED) < 0.5 * loss(always_guarded)
 
 
 @pytest.mark.parametrize(("rows", "cuts"), [(400, False), (20, True)])

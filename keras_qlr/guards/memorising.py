@@ -63,8 +63,9 @@ class Memorising(Guard, name="memorising"):
         share = self.left * capacity.compute(view) ** self.capacity_power
         slowed = (labels.compute(view) < self.few_labels) & (loss_trend.compute(view) > -self.slow)
         share = np.where(slowed, self.most_left, np.minimum(share, self.most_left))
-        # Even a few validation rows can show real progress, or that they are of another kind.
+        # Even a few dozen validation rows can show real progress, or that they are of another kind.
         vouched = (val_change.compute(view) < -self.slow) | (view.losses.val > view.losses.highest)
+        vouched &= self.validation_rows >= self.fewest_labels
         return (view.losses.window_loss < share * view.losses.first_epoch_loss) & ~vouched
 
     def _allowed(self, view: View) -> np.ndarray:
