@@ -16,7 +16,7 @@ import pandas as pd
 
 from keras_qlr.data_files.limits import MAX_BYTES, check_bytes, check_rows
 
-__all__ = ["Cells", "fold", "read_cells"]
+__all__ = ["Cells", "fold", "read_cells", "tidy"]
 
 _HEADER_WITHIN = 50
 
@@ -27,9 +27,14 @@ class Cells(NamedTuple):
     points_are_decimal: bool  # Whether the format speaks for reading 1.234 as a fraction.
 
 
+def tidy(text: str) -> str:
+    """A text without the differences that people cannot see."""
+    return " ".join(unicodedata.normalize("NFKC", text).split())
+
+
 def fold(name: str) -> str:
-    """A name without what people do not count as a difference."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """A name in which letter case does not count either."""
+    return tidy(name).casefold()
 
 
 def read_cells(path: Path, target: str | None, encoding: str) -> Cells:

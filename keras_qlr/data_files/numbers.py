@@ -1,11 +1,12 @@
 """Columns of text as numbers, and a refusal where they could mean two things."""
 
-import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from keras_qlr.data_files.cells import tidy
 
 __all__ = ["Column", "decimal_mark", "read_column"]
 
@@ -51,18 +52,15 @@ def read_column(name: str, cells: pd.Series) -> Column:
     # What pandas reads as it is needs no more work, unless it could be a whole number in groups.
     other = plain.isna() | np.array([text.rstrip()[-4:-3] == "." for text in found], bool)
     texts = texts.astype(object)
-    texts[other] = tidy = texts[other].map(_tidy).astype(object)
+    tidied = texts[other].map(tidy).astype(object).str.replace("\N{MINUS SIGN}", "-")
+    texts[other] = tidied
     pointed = np.array(["." in text for text in found], bool)
     numbers = {".": plain, ",": plain.mask(pointed)}
     for mark, known in numbers.items():
-        known[other] = _numbers(tidy, mark)
-    missing = tidy.str.casefold().isin(_MISSING if (tidy == "+").any() else [*_MISSING, "-"])
-    codes[np.isin(codes, tidy.index[missing])] = -1
+        known[other] = _numbers(tidied, mark)
+    missing = tidied.str.casefold().isin(_MISSING if (tidied == "+").any() else [*_MISSING, "-"])
+    codes[np.isin(codes, tidied.index[missing])] = -1
     return Column(name, pd.Series(codes, cells.index), texts, numbers)
-
-
-def _tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").split())
 
 
 def _numbers(texts: pd.Series, decimal: str) -> pd.Series:

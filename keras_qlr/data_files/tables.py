@@ -25,17 +25,15 @@ def read_table(cells: Cells, target: str, decimal: str | None) -> tuple[np.ndarr
     if len(lines) < MIN_ROWS:
         raise ValueError(f"has {len(lines)} rows with a target; learning needs {MIN_ROWS}")
 
-    parts, names = [], []
-    for column in columns:
-        if (
-            column is not wanted
-            and (part := _encode(column.values(decimal, lines), column.name)).size
-        ):
+    parts, names, entries = [], [], 0
+    for column in (column for column in columns if column is not wanted):
+        part = _encode(column.values(decimal, lines), column.name)
+        entries += part.size
+        check_bytes(4 * entries)
+        if part.size:
+            categories = f" ({part.shape[1]} categories)" if part.dtype == bool else ""
             parts.append(part)
-            names.append(
-                repr(column.name) + f" ({part.shape[1]} categories)" * (part.dtype == bool)
-            )
-            check_bytes(4 * sum(part.size for part in parts))
+            names.append(f"{column.name!r}{categories}")
     if not parts:
         raise ValueError("has no input columns besides the target")
     y = wanted.values(decimal, lines)
@@ -70,7 +68,7 @@ def _summary_lines(columns: list[Column], last: pd.Index, decimal: str) -> pd.In
     for column in columns:
         codes, values = column.codes[last], column.rough_numbers(decimal)
         texts = pd.Series([str(column.texts.get(code, "")) for code in codes], last, object)
-        elsewhere = np.array([code in column.codes.drop(last).to_numpy() for code in codes], bool)
+        elsewhere = codes.isin(column.codes.drop(last))
         labelled += texts.str.fullmatch(_SUMMARIES) & ~elsewhere
         if (values.abs() > 0).sum() > 2 * _LAST_ROWS:
             totals += np.isclose(2 * values[last], values.sum(), rtol=1e-3) & (values[last] != 0)

@@ -34,6 +34,7 @@ class Memorising(Guard, name="memorising"):
     slow = setting(0.05, 0, 1, "The fall of the loss against its trend that is slow")
     no_raise = setting(0.3, 0, 1e6, "Without validation, the capacity that bars raises")
     fewest_labels = setting(32, 0, 1e6, "Fewer labels are a truth table, meant to be memorised")
+    fewest_rows = setting(32, 0, 1e6, "The validation rows that can clear a run of suspicion")
     usual = setting(0.6, 0, 100, "The least mean rate that is left, over Keras's default")
     enough_rows = setting(200, 0, 1e6, "The validation rows that make all this needless")
 
@@ -65,7 +66,7 @@ class Memorising(Guard, name="memorising"):
         share = np.where(slowed, self.most_left, np.minimum(share, self.most_left))
         # Even a few dozen validation rows can show real progress, or that they are of another kind.
         vouched = (val_change.compute(view) < -self.slow) | (view.losses.val > view.losses.highest)
-        vouched &= self.validation_rows >= self.fewest_labels
+        vouched &= self.validation_rows >= self.fewest_rows
         return (view.losses.window_loss < share * view.losses.first_epoch_loss) & ~vouched
 
     def _allowed(self, view: View) -> np.ndarray:

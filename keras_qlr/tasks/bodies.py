@@ -132,12 +132,8 @@ def _separable(body: Body, x: Any) -> Any:
 
 def _segmenter(body: Body, x: Any) -> Any:
     small = body.finish(body.layer(_Conv2D, body.width, 3, 2, "same")(x))
-    # A 2 x 2 transposed convolution: each position gives the four that replace it.
-    quads = layers.Reshape((-1, small.shape[2], 2, 2 * body.width))(
-        body.dense(small, 4 * body.width)
-    )
-    large = layers.Reshape((*x.shape[1:3], body.width))(layers.Permute((1, 3, 2, 4))(quads))
-    return _mlp(body, layers.Concatenate()([body.finish(large), x]))
+    large = body.finish(body.layer(layers.Conv2DTranspose, body.width, 2, 2)(small))
+    return _mlp(body, layers.Concatenate()([large, x]))
 
 
 def _conv1d(body: Body, x: Any) -> Any:

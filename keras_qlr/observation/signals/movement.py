@@ -93,13 +93,6 @@ def idle(view: View) -> np.ndarray:
     return view.weights.idle(view.move)
 
 
-@signal("the rise in that share", "percent", (0.01, 0.03, 0.06, 0.1, 0.2), reads_model=True)
-def dying(view: View) -> np.ndarray:
-    """Since the last window."""
-    before = view.samples.last_move
-    return (idle.compute(view) - view.weights.idle(before)) * before.any(axis=1)
-
-
 def plainly_cold(view: View) -> np.ndarray:
     """Whether the weights keep going the same way or, if they are new, have hardly moved."""
     unmoved = (distance.compute(view) < _NEAR) & (not view.profile.pretrained)
