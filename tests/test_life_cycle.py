@@ -222,14 +222,16 @@ torch.distributed.init_process_group("gloo", f"tcp://{address}", rank=rank, worl
 
 
 @pytest.mark.skipif(BACKEND not in JOIN, reason="Keras has no multi-worker fit on TensorFlow")
-def test_two_processes_with_different_rows_take_the_same_actions(tmp_path):
+@pytest.mark.parametrize("thinning", [1, 2] if BACKEND == "torch" else [1])
+def test_two_processes_with_different_rows_take_the_same_actions(thinning, tmp_path):
     script = f"""
 import sys
 rank, address = int(sys.argv[1]), sys.argv[2]
 {JOIN[BACKEND]}
 IMPORTS
 model, callback = make_model(), QLearningRateScheduler()
-options = {{"x": X[rank::2], "y": Y[rank::2], "batch_size": 16}}
+stride = 2 * {thinning} ** rank  # On torch, the processes' batches may differ in size.
+options = {{"x": X[rank::stride], "y": Y[rank::stride], "batch_size": 32 // stride}}
 fit(model, [callback], **options)
 assert error(model) < GOOD
 open(sys.argv[3] + f"/{{rank}}", "w").write(repr((callback.decisions, model.get_weights())))

@@ -170,7 +170,7 @@ class SteeredRun:
             epoch_end,
             None if loss is None else np.array(agreed(loss)),
             sample=sample_weights(model, controller.probe) if controller.probe else None,
-            step_rows=self._meter.batch_rows * self._accumulated or math.inf,
+            step_rows=agreed(self._meter.batch_rows)[0] * self._accumulated or math.inf,
         )
         if epoch_end and not compared:
             lost = reading.loss is not None and not np.isfinite(reading.loss[0])
