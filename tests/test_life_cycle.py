@@ -232,6 +232,7 @@ IMPORTS
 model, callback = make_model(), QLearningRateScheduler()
 stride = 2 * {thinning} ** rank  # On torch, the processes' batches may differ in size.
 options = {{"x": X[rank::stride], "y": Y[rank::stride], "batch_size": 32 // stride}}
+options["validation_batch_size"] = 16  # Keras hangs unless all take as many steps.
 fit(model, [callback], **options)
 assert error(model) < GOOD
 open(sys.argv[3] + f"/{{rank}}", "w").write(repr((callback.decisions, model.get_weights())))
