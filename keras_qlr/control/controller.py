@@ -79,10 +79,11 @@ class Controller:
         self._after = [guard(values) for guard in guards.AFTER_RECORDING]
         self.opening, self.not_finite = self._guard(Opening), self._guard(NotFinite)
         self.setback = self._guard(Setback)
-        self.opening.begin(self.rates.base, profile, self.optimizer, self.clock.planned)
+        first = self.opening.begin(self.rates.base, profile, self.optimizer, self.clock.planned)
+        self.rates.base = np.clip(first, *plan.bounds)
 
     def rate(self) -> np.ndarray:
-        """Each run's rate until the next check. The first step takes the start rate as it is."""
+        """Each run's rate until the next check. The first step takes the base as it is."""
         envelope = self.envelope.ahead(self.clock, self.plan.patience) if self.clock.steps else 1.0
         envelope = envelope * np.where(self.setback.on_snapshot, _MEASURING, 1)
         return np.clip(self.rates.base * envelope, *self.plan.bounds)

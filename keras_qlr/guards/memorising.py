@@ -27,7 +27,7 @@ class Memorising(Guard, name="memorising"):
     capacity_power = setting(0.6, 0, 2, "That share goes as the capacity to this power")
     most_left = setting(0.85, 0, 1, "The most that it can be; 0 switches the guard off")
     further = setting(
-        0.1, 0, 1000, "At a capacity of 1, the way that is then left, over the way so far"
+        0.03, 0, 1000, "At a capacity of 1, the way that is then left, over the way so far"
     )
     further_power = setting(0.7, 0, 2, "That falls as the capacity to this power")
     few_labels = setting(1000, 0, 1e6, "The labels under which a slow fall is suspect too")

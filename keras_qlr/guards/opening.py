@@ -9,6 +9,7 @@ from keras_qlr.observation.profile import OptimizerScale, Profile
 from keras_qlr.observation.view import NONE, View
 
 _MOST_CHECKS = 8
+_FEWEST_STEPS = 16  # A shorter run cannot spare one, so it measures a step at the user's rate.
 _SEARCH_FACTOR = 30  # On a rate so low that the step was lost in rounding.
 _USUAL_DEPTH, _USUAL_STEPS = 3, 600
 _LONGEST_RUN = 4000  # Of those that the settings are tuned on. Longer runs count as this long.
@@ -17,8 +18,9 @@ _LONGEST_RUN = 4000  # Of those that the settings are tuned on. Longer runs coun
 class Opening(Guard, name="opening"):
     """Scales the base so that the weights move at the opening speed.
 
-    One measurement is enough unless it is far off. Steps that went too far are undone, and so are
-    those that showed no movement, as they may have gone too far outside the sample.
+    The step that it measures is too small to need undoing, whatever the user's rate. One is enough
+    unless it is far off. Steps that went too far after all are undone, and so are those that showed
+    no movement, as they may have gone too far outside the sample.
 
     Fine-tuning recipes are mostly sound, so a pretrained model's base is drawn toward the user's
     rate. A model that may be pretrained keeps that rate, if it lies between the two speeds.
@@ -49,8 +51,10 @@ class Opening(Guard, name="opening"):
     evenness = state(0)
     checks_left = state(0)
 
-    def begin(self, rate: np.ndarray, profile: Profile, scale: OptimizerScale, steps: int) -> None:
-        """`steps` is the run's planned length."""
+    def begin(
+        self, rate: np.ndarray, profile: Profile, scale: OptimizerScale, steps: int
+    ) -> np.ndarray:
+        """From the user's rate and the run's planned length, the rate of the first step."""
         self.anchor, self.users_base = rate, rate / MEAN_ENVELOPE
         pretrained = self.pretrained * (self.new_head if profile.new_head else 1)
         pretrained = pretrained * (self.pretrained_batch_norm if profile.batch_norm else 1)
@@ -60,6 +64,8 @@ class Opening(Guard, name="opening"):
         self.speed = scale.pace * (pretrained if profile.pretrained else fresh)
         self.slowest = scale.pace * pretrained if profile.unsure else self.speed
         self.checks_left = _MOST_CHECKS * (self.speed > 0)
+        measurable = steps >= _FEWEST_STEPS and not profile.half_precision
+        return np.where((self.speed > 0) & measurable, scale.small_rate, rate)
 
     def misjudge(self, factor: float) -> None:
         """Aim for a speed that is off by `factor`, for practice."""
@@ -88,12 +94,14 @@ class Opening(Guard, name="opening"):
         still = active & (speed == 0) & (view.cause == NONE)
         # On the last try, weights that never moved go back to the rate that they started with.
         searching = np.where(self.checks_left > 1, _SEARCH_FACTOR, self.anchor / view.base)
-        factor = np.clip(wanted, 1e-9 if steps == 1 else 1e-3, 1e3)
+        # A step that is further below the wanted one was mostly rounding.
+        most = np.maximum(1e3, 1e5 * view.envelope * (not view.profile.half_precision))
+        factor = np.clip(wanted, 1e-9 if steps == 1 else 1e-3, most)
         factor = np.where(measured, factor, np.where(still, searching, 1e-3))
         self.evenness = np.where(measured, view.weights.evenness(move), self.evenness)
         self.anchor = np.where(measured, view.base * factor, self.anchor)
         self.first_speed = np.where(measured, speed / view.envelope * factor, self.first_speed)
-        settled = measured & (wanted < 1e3) & (wanted > (1e-3 if steps == 1 else 0.1))
+        settled = measured & (wanted < most) & (wanted > (1e-3 if steps == 1 else 0.1))
         self.checks_left = np.where(active & ~settled, self.checks_left - 1, 0)
         return Intervention(
             where=measured | still | broken,

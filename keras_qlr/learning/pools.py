@@ -15,8 +15,11 @@ _NEW: Condition = {"pretrained": (None, 0.5)}
 _EARLY: Condition = {"steps": (None, 24), "slowdown": (0.25, None), "sgd_rate": (None, 0.1)}
 # The loss falls, and the inner layers are neither dying nor only just waking.
 _HEALTHY: Condition = {**_NEW, "loss_change": (None, 0), "slowdown": (0.12, 4), "steps": (48, None)}
-# In the first part of a run that is far from solved, and has not yet been cut deeply.
+# A shallow network has no cliff nearby, and its loss jumps about harmlessly.
+_SHALLOW: Condition = {"depth": (None, 6), "loss_change": (None, 0), "progress": (0.03, None)}
+# A deep one, in the first part of a run that is far from solved and has not been cut deeply.
 _OVERHEATING: Condition = {
+    "depth": (6, None),
     "steps": (48, None),
     "progress": (None, 0.6),
     "loss_left": (0.03, None),
@@ -32,6 +35,7 @@ START = RulePolicy(
         Rule({**_EARLY, **_NEW, "speed": (None, 0.33)}, "x3"),
         Rule({**_EARLY, "speed": (None, 0.02)}, "x3"),
         Rule({**_HEALTHY, "cosine": (0.45, None), "speed": (None, 0.5)}, "x1.7"),
+        Rule({**_SHALLOW, "cosine": (0.6, None), "speed": (None, 1.1)}, "x1.7"),
     ]
 )
 

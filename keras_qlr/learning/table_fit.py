@@ -33,6 +33,9 @@ _CHARGES = 0.004 * (np.abs(_LOG_FACTORS) + _LOG_FACTORS**2 / 2 + UNDOES)
 _CHARGES += 0.015 * np.maximum(_LOG_FACTORS, 0)
 _RULES_LEAD = 0.015  # What the choice of a starting rule is taken to be worth.
 _LARGEST_ADVANTAGE = 1.5  # A ruined run must weigh in, but one must not decide a state alone.
+# What a departure from the start must gain. Samples from one network are alike, so their standard
+# error understates the doubt.
+_ERRORS, _LEAST_GAIN = 3, 0.01
 _FEWEST_SAMPLES = 200  # That anything is estimated from.
 _ROWS_A_TREE = 100_000
 _MOST_ROWS = 200_000
@@ -46,7 +49,7 @@ def fit_table(
     Boosted trees learn the correction. Within each state or rule of `start`, one tree over the
     binned signals then groups decisions whose values are alike. Its leaves are the new states,
     about `states` in all, and their values are the means over their decisions. To depart from
-    `start` is charged two standard errors, so thin evidence changes nothing.
+    `start` is charged for its doubt, so thin evidence changes nothing.
     """
     bins = _binned(samples.signals, names).astype("float32")
     chooser, priors = Chooser([start]), _values_of(start)
@@ -72,7 +75,7 @@ def fit_table(
             count, mean = int(members.sum()), prior
             if count >= _FEWEST_SAMPLES:
                 error = noise[rows[members]].std() / np.sqrt(count)
-                mean = values[members].mean(axis=0) - 2 * error * departure
+                mean = values[members].mean(axis=0) - (_ERRORS * error + _LEAST_GAIN) * departure
             if condition or count:
                 conditions.append(condition)
                 table.append((np.round(mean - mean[KEEP], 4) + 0.0).tolist())

@@ -48,6 +48,7 @@ def profile_of(model: keras.Model, probe: WeightProbe, pretrained: bool | str = 
         weights=sum(math.prod(weight.shape) for weight in model.trainable_weights),
         depth=probe.depth,
         inputs=_inputs(model, probe),
+        half_precision=any(v.dtype.endswith("16") for v in model.trainable_weights),
         labels_a_row=_labels_a_row(model),
     )
 

@@ -27,6 +27,7 @@ class Profile(NamedTuple):
     weights: int = 0  # Trainable ones.
     depth: int = 0  # The number of trainable kernels.
     inputs: int = 0  # The numbers that the first trainable kernel reads from a row.
+    half_precision: bool = False  # Whether trainable weights are held in 16 bits.
     labels_a_row: int = 1  # More where the model predicts at each position of a text or an image.
 
 
@@ -65,6 +66,8 @@ class OptimizerScale(Part, name="optimizer"):
         self.pace = getattr(self, f"{kind}_pace") * share**self.momentum_power
         self.default_rate = 0.01 if kind == "sgd" else 0.001  # Keras's.
         self._unit = getattr(self, f"{kind}_unit", np.inf) * share
+        # Too low to harm any model, and high enough to move 32-bit weights measurably.
+        self.small_rate = np.where(np.isfinite(self._unit), 1e-4 * self._unit, 1e-5)
 
     def unit(self, loss: np.ndarray) -> np.ndarray:
         """The unit / min(|loss|, 1), as a small loss has small gradients. Infinite without one."""
