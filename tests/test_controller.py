@@ -78,9 +78,10 @@ def test_envelope_warms_up_then_decays_linearly():
 def test_first_step_sets_the_rate_for_the_opening_speed(step, undone):
     start = np.ones((1, 8))
     run = controller(RulePolicy((), {"opening.fresh": 0.4}), steps=30, profile=Profile(depth=3))
+    assert run.rate() == pytest.approx([1e-5])  # Whatever the user's rate.
     verdict = check(run, 1.0, sample=start + step)
     # A relative move of `step` in a kernel with a fan-in of 4 is a speed of 2 * step.
-    assert run.rates.base[0] == pytest.approx(0.01 * 0.4 / (2 * step))
+    assert run.rates.base[0] == pytest.approx(1e-5 * 0.4 / (2 * step))
     assert (verdict.cause[0], verdict.undo[0]) == ("calibration", undone)
 
 

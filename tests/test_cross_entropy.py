@@ -4,7 +4,9 @@ import pytest
 from keras_qlr import Rule, RulePolicy
 from keras_qlr.learning.cross_entropy import CrossEntropy, Sample
 from keras_qlr.learning.pools import random_pool
-from keras_qlr.learning.rule_search import RuleSearch, prune
+from keras_qlr.learning.rule_search import RuleSearch, changed_settings, prune
+from keras_qlr.learning.settings_search import own_spreads
+from keras_qlr.observation.profile import Profile
 
 
 def test_one_update_worked_by_hand():
@@ -14,7 +16,6 @@ def test_one_update_worked_by_hand():
     assert optimiser.tell(sample, scores).tolist() == [1, 3]
     assert optimiser.bits == pytest.approx([0.98 * 0.8])
     assert optimiser.choices[0] == pytest.approx([0.5, 0.5])
-    assert optimiser.thresholds == [2]
 
 
 def test_a_generation_of_nan_changes_nothing():
@@ -25,16 +26,13 @@ def test_a_generation_of_nan_changes_nothing():
 
 @pytest.mark.parametrize("noise", [0, 1])
 @pytest.mark.parametrize("bits", [10, 100])
-def test_it_recovers_a_hidden_vector_and_stops(bits, noise):
+def test_it_recovers_a_hidden_vector(bits, noise):
     rng = np.random.default_rng(0)
     hidden = rng.random(bits) < 0.5
     optimiser = CrossEntropy(np.full(bits, 0.5))
-    for _ in range(100):
+    for _ in range(30):
         sample = optimiser.ask(600, rng)
         optimiser.tell(sample, -(sample.bits == hidden).sum(axis=1) + rng.normal(0, noise, 600))
-        if optimiser.stalled:
-            break
-    assert optimiser.stalled
     assert ((optimiser.bits > 0.5) == hidden).all()
 
 
@@ -60,3 +58,17 @@ def test_pruning_keeps_one_of_two_rules_that_stand_in_for_each_other():
         return np.array([(harmful in p.rules) - (a in p.rules or b in p.rules) for p in policies])
 
     assert prune(RulePolicy([a, idle, b, harmful]), score).rules in [(a,), (b,)]
+
+
+def test_rule_search_finds_the_best_opening_and_pruning_resets_the_other_settings():
+    rng, start = np.random.default_rng(0), RulePolicy(())
+    search = RuleSearch(random_pool(rng, 5), start, spreads=own_spreads(Profile()))
+
+    def score(policies):
+        return np.log([p.settings["opening.fresh"] / 4 for p in policies]) ** 2
+
+    for _ in range(6):
+        search.tell(score(search.ask(40, rng)))
+    found = prune(search.likeliest(), score, start.settings)
+    assert found.settings["opening.fresh"] == pytest.approx(4, rel=0.15)
+    assert changed_settings(found, start.settings) == ["opening.fresh"]

@@ -105,3 +105,12 @@ def test_the_population_shrinks_to_fit_memory():
     large = keras.Sequential([keras.Input((2000,)), keras.layers.Dense(2000)])
     assert population_size(make_model(), 32, 32) == 32
     assert 1 <= population_size(large, 32, 32) <= 4
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_members_metric_is_that_of_evaluate(compiled):
+    model = make_model(metrics=[keras.metrics.R2Score(name="r2")])
+    expected = model.evaluate(*VAL, verbose=0, return_dict=True)["r2"]
+    engine = Engine(model, compiled)
+    measured = Population(engine, engine.initial, 2).evaluator(VAL, 32, "r2")()
+    assert measured == pytest.approx([expected] * 2, rel=1e-4)

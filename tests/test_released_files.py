@@ -67,7 +67,12 @@ def test_a_learn_checkpoint_is_taken_up_whole(method, tmp_path, monkeypatch, cap
     names = migrate({"format_version": 1}, {})[1]["signal_names"]
     columns = [list(SIGNALS).index(name) for name in names]
     with np.load(path) as stored:
-        for name in set(stored) - {"header"}:
+        if method == "ce":  # The odds of seven factors on the opening speed become a Gaussian.
+            factor = stored["odds10"] @ np.log([0.1, 0.3, 0.6, 1, 1.7, 3, 10])
+            speed = from_json(str(stored["contestants"][0])).settings["opening.fresh"]
+            mean = found["tuned_mean"][found["tuned"].index("opening.fresh")]
+            assert mean == pytest.approx(np.log(speed) + factor)
+        for name in set(stored) - {"header", "odds10"}:
             old, new = stored[name], np.array(found[name])
             if old.dtype.kind == "U":
                 old, new = ([from_json(str(text)) for text in np.ravel(x)] for x in (old, new))

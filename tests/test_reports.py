@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 
-from keras_qlr import CEPolicySearch, QLearningRateScheduler, RulePolicy, TablePolicy
+from keras_qlr import CEPolicySearch, QLearningRateScheduler, RulePolicy, TablePolicy, load_policy
 from keras_qlr.cli.explain import main
 from keras_qlr.policy.files import shipped_names
 from keras_qlr.reports import summary
@@ -51,8 +51,10 @@ def test_a_searchs_plot_shows_its_history():
     search = CEPolicySearch(trial_epochs=1)
     fit(make_model(), [search], epochs=11)
     upper, lower = search.plot()
-    assert list(upper.lines[0].get_ydata()) == [line["threshold"] for line in search.history]
-    assert lower.collections[0].get_array().shape == (10, 2)
+    assert list(upper.lines[0].get_ydata()) == [line["elite"] for line in search.history]
+    assert upper.get_ylabel() == "val_loss"
+    names = {" ".join(label.get_text().split()) for label in lower.get_yticklabels()}
+    assert names == set(map(str, load_policy("rules").rules))
 
 
 def test_a_summary_of_overlapping_states_lists_them_in_order():

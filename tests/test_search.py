@@ -9,7 +9,8 @@ from keras_qlr import CEPolicySearch, QLearningRateScheduler, Rule, load_policy
 from keras_qlr.callbacks.search_on_copies import SearchOnCopies
 from keras_qlr.jobs import model_search
 from keras_qlr.learning.pools import HAND_WRITTEN
-from keras_qlr.tasks.resplit import resplit_tasks
+from keras_qlr.reports.findings import Comparison
+from keras_qlr.tasks.resplit import resplit_tasks, with_class_weights
 
 from .helpers import BACKEND, GOOD, VAL, X, Y, error, fit, make_model, only_tensorflow, rate, same
 
@@ -21,19 +22,23 @@ compiling = pytest.mark.skipif(BACKEND == "torch", reason="torch has only plain 
 @pytest.fixture
 def short(monkeypatch):
     monkeypatch.setattr(model_search, "_GENERATIONS", 3)
+    monkeypatch.setattr(model_search, "_TASKS_A_HEAT", 3)
+    for name in ("_PRUNING_TASKS", "_CONFIRMING_TASKS"):
+        monkeypatch.setattr(model_search, name, 16)
 
 
 @pytest.fixture
 def tiny(monkeypatch):
     """A search so small that it runs to its end, and no test passes by its timing out."""
-    for name in ("_GENERATIONS", "_TASKS_A_GENERATION", "_FINAL_TASKS", "_CONFIRMING_TASKS"):
+    for name in ("_GENERATIONS", "_TASKS_A_HEAT", "_PRUNING_TASKS"):
         monkeypatch.setattr(model_search, name, 1)
     monkeypatch.setattr(model_search, "_CANDIDATES", 6)
-    monkeypatch.setattr(model_search, "_WORTH_COMPILING", np.inf)
+    monkeypatch.setattr(model_search, "_CONFIRMING_TASKS", 3)
+    monkeypatch.setattr(model_search, "_SIZES", {})
 
 
 def finished(search):
-    return len(search.history) == 1 and search.best_rules is not None
+    return len(search.history) == 1 and "comparison" in search.best_rules.provenance
 
 
 @compiling
@@ -135,7 +140,8 @@ def test_ctrl_c_keeps_the_search_so_far_and_the_model_untouched(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         fit(model, [search], epochs=3)
     assert len(search.history) == 1
-    assert search.best_policy in (search.best_rules, load_policy("default"))
+    assert search.best_rules is not None
+    assert search.best_policy == load_policy("default")  # Nothing has been confirmed.
     assert same(before, model.get_weights())
     assert rate(model) == pytest.approx(1e-5)
 
@@ -227,9 +233,9 @@ def test_an_endless_dataset_is_refused():
 def test_rules_win_only_if_they_are_ahead_beyond_the_noise(gaps, wins):
     search = model_search.ModelSearch(None, load_policy("default"), None, None, 2, np.inf)
     search.rules = load_policy("rules")
-    search.confirm(np.column_stack([np.zeros(len(gaps)), gaps]))
+    scores = np.column_stack([np.zeros(len(gaps)), gaps])
+    search.confirm(model_search.Outcomes(np.exp(scores), scores))
     assert (search.winner is search.rules) == wins
-    assert search.ratio == pytest.approx(np.exp(np.mean(gaps)))
 
 
 @pytest.mark.parametrize("validated", [0, 40, 2500])
@@ -243,3 +249,60 @@ def test_a_task_is_scored_on_rows_that_it_neither_trains_nor_validates_on(valida
         assert sorted(np.concatenate(parts)) == list(numbers)
         tested.add(frozenset(parts[2]))
     assert len(tested) == 3
+
+
+def test_the_printed_interval_covers_one_more_run():
+    runs = np.random.default_rng(0).normal(size=(2000, 6))
+    found = [Comparison.of("loss", np.zeros(5), row[:5]) for row in runs]
+    covered = [c.low <= row[5] <= c.high for c, row in zip(found, runs, strict=True)]
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.015)
+
+
+def classifier():
+    layers = [keras.layers.Dense(8, "relu"), keras.layers.Dense(1, "sigmoid")]
+    model = keras.Sequential([keras.Input((4,)), *layers])
+    model.compile("adam", "binary_crossentropy", metrics=[keras.metrics.AUC(name="auc")])
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:keras_qlr. using slower")
+def test_a_search_goes_by_the_monitor_and_weights_classes_as_the_fit_does(
+    tiny, monkeypatch, capsys
+):
+    tasks, episode = [], model_search.Episode
+    monkeypatch.setattr(model_search, "Episode", lambda *a: tasks.append(a[1]) or episode(*a))
+    rare = (Y > 1.5).astype("float32")
+    search = CEPolicySearch(X, rare, monitor="val_auc", max_seconds=600)
+    options = {"y": rare, "validation_data": None, "validation_split": 0.25}
+    fit(classifier(), [search], epochs=6, class_weight={0: 1, 1: 7}, **options)
+    for _, y, weights in (tasks[0].train, tasks[0].test):
+        assert weights.tolist() == (1 + 6 * y[:, 0]).tolist()
+    assert len(tasks[0].validation) == 2
+    comparison = search.best_rules.provenance["comparison"]
+    assert 0.8 < comparison["default"] <= 1 and 0.8 < search.history[0]["elite"] <= 1
+    assert f"val_auc was {comparison['found']:.4g}" in capsys.readouterr().out
+
+
+def test_a_search_without_the_fits_sample_weights_is_refused():
+    with pytest.raises(ValueError, match="same `sample_weight`"):
+        fit(make_model(), [CEPolicySearch(X, Y)], sample_weight=np.ones(len(X)))
+
+
+@pytest.mark.parametrize("labels", [[2, 0, 1], [[2], [0], [1]], np.eye(3)[[2, 0, 1]]])
+def test_class_weights_fit_every_form_of_label(labels):
+    assert with_class_weights((X[:3], np.array(labels)), {0: 3, 2: 5})[2].tolist() == [5, 3, 1]
+
+
+def test_the_search_without_data_speaks_in_the_monitors_direction(capsys):
+    rare, search = (Y > 1).astype("float32"), CEPolicySearch(monitor="val_auc")
+    history = fit(classifier(), [search], epochs=12, y=rare, validation_data=(X, rare))
+    assert f"best {max(history['val_auc']):.4g}" in capsys.readouterr().out.splitlines()[-1]
+
+
+@compiling
+def test_a_search_that_runs_out_of_time_leaves_the_default(capsys):
+    model, search = make_model(), CEPolicySearch(X, Y, VAL, max_seconds=1e-3)
+    fit(model, [search])
+    assert search.best_policy == load_policy("default")
+    assert "no time to confirm" in capsys.readouterr().out
+    assert error(model) < GOOD

@@ -15,6 +15,9 @@ class FitCall(NamedTuple):
     shows_bar: bool
     has_validation: bool
     unweighted_validation: bool  # Whether training weights its rows and validation does not.
+    validation_split: float = 0
+    class_weight: Mapping[int, float] | None = None
+    has_sample_weight: bool = False
 
     @classmethod
     def of(cls, model: keras.Model, params: Mapping[str, Any] | None) -> "FitCall":
@@ -38,4 +41,7 @@ class FitCall(NamedTuple):
             given.get("verbose") in (1, "auto"),
             validation is not None or bool(given.get("validation_split")),
             any(part is not None for part in weights) and not weighted,
+            given.get("validation_split") or 0,
+            weights[0],
+            weights[1] is not None,
         )

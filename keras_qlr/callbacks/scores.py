@@ -45,12 +45,16 @@ class Scores:
                 'name, or pass mode="min" or mode="max".'
             )
 
+    @property
+    def rises(self) -> bool:
+        """Whether a higher monitored value is better."""
+        return self.direction(self.monitor, self._mode) == "max"
+
     def monitored(self, logs: Mapping[str, float]) -> float | None:
         """The value with lower being better: 1 - value for a score, such as accuracy."""
         if self.monitor == "loss" or self.monitor not in logs:
             return None
-        rises = self.direction(self.monitor, self._mode) == "max"
-        return 1 - logs[self.monitor] if rises else logs[self.monitor]
+        return 1 - logs[self.monitor] if self.rises else logs[self.monitor]
 
     def training_loss(self, logs: Mapping[str, float]) -> float:
         """That of a custom `train_step` that feeds no tracker."""

@@ -15,13 +15,13 @@ __all__ = ["CEPolicySearch"]
 
 
 class CEPolicySearch(QLearningRateScheduler):
-    """Finds a short list of schedule rules for this model, with the cross-entropy method.
+    """Finds settings and a few schedule rules for this model, with the cross-entropy method.
 
     With data, it searches on copies of the model when training begins, and the `fit` then follows
     the winner. The default policy wins unless a rule list beats it on fresh seeds and splits.
 
     Without data, the `fit`'s own epochs are the trials. Each starts from the initial weights, and
-    the model ends with those of the best trial.
+    the model ends with those of the best trial. That seldom beats one run of the default policy.
 
     Args:
         x, y, validation_data, sample_weight: what `fit` is given: arrays, nests of arrays, or a
@@ -32,14 +32,14 @@ class CEPolicySearch(QLearningRateScheduler):
         trial_epochs: without data, the length of a trial; by default an eighth of the run.
         seed: makes the search repeatable, as long as `max_seconds` does not cut it short.
         monitor, mode, min_lr, max_lr, restore_best_weights, pretrained: as for
-            `QLearningRateScheduler`. A search with data always compares policies by loss.
+            `QLearningRateScheduler`. Policies are compared by `monitor`.
         verbose: 1 shows the search's progress, and 2 each change of rate too.
 
     Attributes:
         best_policy: the winner so far, which Ctrl-C leaves in place.
         best_rules: the best rule list, even if the default policy beat it.
-        history: a dict for each generation, with `trials`, `best`, `threshold` and
-            `slot_probabilities`. Scores are changes in loss against the default policy.
+        history: a dict for each generation, with `trials`, the `monitor`'s value for the `elite`
+            and for the `default` policy, the mean `settings` and the `rule_probabilities`.
     """
 
     _results: SearchResults
@@ -105,7 +105,7 @@ class CEPolicySearch(QLearningRateScheduler):
         return self._results.history
 
     def plot(self, axes: Any = None) -> Any:
-        """Draw the elite's score and the slot probabilities on a pair of axes, and return them."""
+        """Draw each generation's scores and likely rules on a pair of axes, and return them."""
         from keras_qlr.reports.plots import plot_search
 
         return plot_search(self.history, axes)

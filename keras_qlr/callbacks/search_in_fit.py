@@ -9,6 +9,10 @@ from keras_qlr.callbacks.messages import warn
 from keras_qlr.callbacks.search_strategy import SearchStrategy
 from keras_qlr.callbacks.steered_run import SteeredRun
 from keras_qlr.callbacks.trials import Trials
+from keras_qlr.model.kernels import probe_of
+from keras_qlr.model.profile import profile_of
+from keras_qlr.policy.policies import RulePolicy
+from keras_qlr.tasks.task import Metric
 
 __all__ = ["SearchInFit"]
 
@@ -35,8 +39,9 @@ class SearchInFit(SearchStrategy):
             )
         # Trials are compared by their monitored values, so each gives its best.
         fit.options = replace(fit.options, restore=bool(fit.options.restore))
-        self._search = self.new_search(0.4)
-        self._trials = Trials(fit.snapshot, epochs, length, self._search, self.incumbent, self.rng)
+        self.forget_results()
+        search = self.new_search(profile_of(fit.model, probe_of(fit.model), fit.options.pretrained))
+        self._trials = Trials(fit.snapshot, epochs, length, search, self.incumbent, self.rng)
 
     def run_epochs(self, left: range) -> range:
         return range(len(self._trials.epochs)) if self._trials else left
@@ -74,9 +79,18 @@ class SearchInFit(SearchStrategy):
         monitored = self.fit.scores.monitored(logs)
         score = logs.get("loss", math.nan) if monitored is None else monitored
         trials.finish(score, logs, run.decisions, run.snapshot if on_snapshot else None)
-        self.keep(trials.best_policy, {"trials": trials.number + 1})
-        self.results.history = [generation._asdict() for generation in self._search.history]
+        best = trials.best_policy
+        rules = best if isinstance(best, RulePolicy) else None
+        self.keep(rules, best is not self.incumbent, {"trials": trials.number + 1})
+        name = "loss" if monitored is None else self.fit.options.monitor
+        shown = Metric(name, monitored is not None and self.fit.scores.rises).turned
+        self.results.history = [
+            line
+            | {"monitor": name, "elite": shown(line["elite"]), "default": shown(line["default"])}
+            for line in trials.history
+        ]
         if self.verbose:
             self.fit.say(
-                f"Trial {trials.number + 1}: score {score:.4g}, best {trials.best_score:.4g}"
+                f"Trial {trials.number + 1}: {name} {shown(score):.4g}, "
+                f"best {shown(trials.best_score):.4g}"
             )

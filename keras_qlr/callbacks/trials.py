@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,7 @@ class Trials:
         self.best_decisions: list[Decision] = []
         self._asked: list[RulePolicy] = []
         self._scores: list[float] = []
+        self.history: list[dict[str, Any]] = []  # Its scores are better when lower.
 
     @staticmethod
     def length(epochs: int, trial_epochs: int | None) -> int:
@@ -71,7 +73,7 @@ class Trials:
         if self.number == 0:
             self._yardstick = score
         else:
-            self._scores.append((score - self._yardstick) / (abs(self._yardstick) or 1))
+            self._scores.append(score if math.isfinite(score) else math.inf)
         if score < self.best_score:
             self.best_score, self.best_policy, self.best_logs = score, self.policy, dict(logs)
             self.best_decisions = decisions
@@ -80,8 +82,15 @@ class Trials:
             else:
                 self.best.save()
         if self._asked and len(self._scores) == len(self._asked):
-            self._search.tell(np.array(self._scores))
-            self._asked, self._scores = [], []
+            self._end_generation(np.array(self._scores))
+
+    def _end_generation(self, scores: np.ndarray) -> None:
+        elite, default = scores[self._search.tell(scores)], self._yardstick
+        best, threshold = ((elite[[0, -1]] - default) / (abs(default) or 1)).tolist()
+        line = {"trials": self.number, "best": best, "threshold": threshold}
+        line |= {"elite": float(elite.mean()), "default": default}
+        self.history.append(line | self._search.distribution())
+        self._asked, self._scores = [], []
 
     def begin_next(self) -> None:
         """Put the model back at its initial weights and optimizer state, under a new policy."""

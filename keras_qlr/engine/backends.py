@@ -26,6 +26,10 @@ class Backend(Protocol):
         """Run the batches for each member. Returns the new state and each member's mean loss."""
         ...
 
+    def measure(self, state: State, batches: Any, count: Any, name: str) -> Any:
+        """Each member's value of a compiled metric over all the batches."""
+        ...
+
 
 def backend_for(model: keras.Model, compiled: bool) -> Backend:
     return COMPILING.get(keras.backend.backend() if compiled else "", _Plain)(model)
@@ -77,6 +81,25 @@ class _Jax:
 
         return jax.vmap(member)(state)
 
+    def measure(self, state: State, batches: Any, count: Any, name: str) -> Any:
+        import jax
+        import jax.numpy as jnp
+
+        model = self.model
+        first = len(model.trainable_variables)
+        second = first + len(model.non_trainable_variables)
+
+        def member(values: State) -> Any:
+            def step(i: Any, carried: tuple[State, Any]) -> tuple[State, Any]:
+                parts = (values[:first], values[first:second], carried[0])
+                logs, (*_, totals) = model.test_step(parts, _batch(batches, i))
+                return list(totals), jnp.mean(logs[name], dtype="float32")
+
+            fresh = [jnp.zeros(v.shape, v.dtype) for v in model.metrics_variables]
+            return jax.lax.fori_loop(0, count, step, (fresh, jnp.zeros((), "float32")))[1]
+
+        return jax.vmap(member)(state)
+
 
 class _TensorFlow:
     """TensorFlow's step is not pure, so each member in turn is loaded into the real variables."""
@@ -100,14 +123,31 @@ class _TensorFlow:
             return i + 1, total + tf.cast(logs["loss"], "float32")
 
         def member(values: State) -> tuple[State, Any]:
-            for variable, value in zip(variables, values, strict=True):
-                variable.assign(value)
+            self._load(values)
             _, total = tf.while_loop(lambda i, _: i < count, step, (0, 0.0), parallel_iterations=1)
             updated = [tf.identity(v.value) for v in variables] if training else []
             return updated, total / tf.cast(count, "float32")
 
         kinds = ([value.dtype for value in state] if training else [], tf.float32)
         return tf.map_fn(member, state, fn_output_signature=kinds, parallel_iterations=1)
+
+    def measure(self, state: State, batches: Any, count: Any, name: str) -> Any:
+        import tensorflow as tf
+
+        def step(i: Any, _: Any) -> tuple[Any, Any]:
+            value = self.model.test_step(_batch(batches, i))[name]
+            return i + 1, tf.reduce_mean(tf.cast(value, "float32"))
+
+        def member(values: State) -> Any:
+            self._load(values)
+            self.model.reset_metrics()
+            return tf.while_loop(lambda i, _: i < count, step, (0, 0.0), parallel_iterations=1)[1]
+
+        return tf.map_fn(member, state, fn_output_signature=tf.float32, parallel_iterations=1)
+
+    def _load(self, values: State) -> None:
+        for variable, value in zip(state_variables(self.model), values, strict=True):
+            variable.assign(value)
 
 
 class _Plain:
@@ -131,6 +171,19 @@ class _Plain:
             if training:
                 members.append(read_values(variables))
         return [np.stack(values) for values in zip(*members, strict=True)], losses
+
+    def measure(self, state: State, batches: Any, count: Any, name: str) -> Any:
+        results, size = np.zeros(len(state[0])), keras.tree.flatten(batches)[0].shape[1]
+        x, y, weights = keras.utils.unpack_x_y_sample_weight(
+            keras.tree.map_structure(
+                lambda part: np.concatenate(to_numpy(part)[: int(count)]), batches
+            )
+        )
+        for member in range(len(results)):
+            write_values(state_variables(self.model), [to_numpy(part[member]) for part in state])
+            logs = self.model.evaluate(x, y, size, 0, weights, return_dict=True)
+            results[member] = np.mean(to_numpy(logs[name]))
+        return results
 
 
 COMPILING: dict[str, Callable[..., Backend]] = {"jax": _Jax, "tensorflow": _TensorFlow}

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,8 +11,9 @@ import numpy as np
 from keras_qlr.control.controller import Controller
 from keras_qlr.control.plan import RunPlan
 from keras_qlr.control.verdict import POLICY
+from keras_qlr.engine.backends import State
 from keras_qlr.engine.population import Engine, Population
-from keras_qlr.learning.runs import Runs, log_loss
+from keras_qlr.learning.runs import Runs, capped, log_loss
 from keras_qlr.model.optimizers import batches_a_step
 from keras_qlr.model.variables import to_numpy
 from keras_qlr.observation.clock import Clock
@@ -24,7 +25,7 @@ from keras_qlr.observation.signals import SIGNALS
 from keras_qlr.policy.chooser import Chooser
 from keras_qlr.policy.policies import Policy, RulePolicy
 from keras_qlr.policy.settings import OPENING_SPEEDS, complete
-from keras_qlr.tasks.task import Task, count_rows
+from keras_qlr.tasks.task import Rows, Task, count_rows
 
 __all__ = ["Episode"]
 
@@ -50,9 +51,11 @@ class Episode:
         self.profile = engine.profile
         if task.guess_loss is None:
             untrained = Population(engine, self.start, self.size)
-            self.guess_loss = float(untrained.evaluator(task.test, _EVALUATION_BATCH)()[0])
+            self.guess_loss = float(self._judge(untrained, task.test)(untrained.state)[0])
         else:
             self.guess_loss = task.guess_loss
+        # An untrained model's loss can be many times that of guessing, as on unscaled targets.
+        self._floor = 1e-4 if task.guess_loss is None and not task.metric else 0.01
         if task.pretraining:
             self._pretrain(task.pretraining)
         self.start_rate = engine.start_rate
@@ -62,12 +65,16 @@ class Episode:
 
     def scores(self, policies: Sequence[Policy]) -> np.ndarray:
         """The score of each policy; lower is better."""
-        return np.concatenate(
-            [
-                self.control(Chooser([policies[i] for i in group]), record=False).score
-                for group in self._groups(len(policies))
-            ]
-        )[: len(policies)]
+        return self.score_of(self.results(policies))
+
+    def results(self, policies: Sequence[Policy]) -> np.ndarray:
+        """Each policy's test loss, or the task's metric with lower being better."""
+        choosers = (Chooser([policies[i] for i in group]) for group in self._groups(len(policies)))
+        finals = [self.control(chooser, record=False).final for chooser in choosers]
+        return np.ravel(np.array(finals))[: len(policies)]
+
+    def score_of(self, results: np.ndarray, cap: float = 1.2) -> np.ndarray:
+        return log_loss(results, self.guess_loss, cap, self._floor)
 
     @np.errstate(all="ignore")
     def control(self, chooser: Chooser, record: bool = True) -> Runs:
@@ -81,6 +88,7 @@ class Episode:
                 task.epoch_steps,
                 task.patience,
                 task.bounds,
+                validates_loss=task.metric is None,
                 validates=task.validates,
             ),
             np.full(self.size, self.start_rate),
@@ -90,10 +98,9 @@ class Episode:
         )
         controller.opening.misjudge(task.opening_misjudged)
         clock = controller.clock
-        validate = population.evaluator(task.validation, _EVALUATION_BATCH)
-        test = population.evaluator(task.test, _EVALUATION_BATCH)
-        now = saved = first = test()
-        final = log_loss(now, self.guess_loss)
+        validate, test = self._validator(population), self._judge(population, task.test)
+        now = saved = first = test(population.state) if record else np.zeros(self.size)
+        final = np.full(self.size, np.nan)
         running = np.ones(self.size, bool)
         decisions, epoch_sum = [], np.zeros(self.size)
         for index, epoch_end in self._spans(clock):
@@ -105,9 +112,10 @@ class Episode:
             reading.step_rows = index[0].size
             if epoch_end:
                 logs = {"loss": epoch_sum / clock.length}
-                if task.validates:
-                    logs["val_loss"] = val = validate()
-                    reading.validation = Validation(val, val, count_rows(task.validation))
+                if task.validates or task.patience:
+                    validation = validate()
+                    logs["val_loss"] = validation.loss
+                    reading.validation = validation if task.validates else None
                 reading.watched = logs.get(task.patience.monitor) if task.patience else None
             verdict = controller.check(reading)
             population.start_over(verdict.starts_over)
@@ -119,25 +127,26 @@ class Episode:
 
             ends = running & (over | controller.not_finite.hopeless | controller.patience.spent)
             decides = record and verdict.action is not None
-            if decides or verdict.save.any() or ends.any():
-                now = test()
+            if decides or (record and verdict.save.any()):
+                now = test(population.state)
             saved = np.where(verdict.save, now, np.where(verdict.starts_over, first, saved))
             if ends.any():
-                last = np.where(verdict.undo, saved, now)
-                final = np.where(ends, log_loss(last, self.guess_loss), final)
+                final = np.where(ends, test(population.settled()), final)
                 running &= ~ends
             if decides:
                 chosen = running & (verdict.cause == POLICY)
-                losses = log_loss(np.array([now, saved]), self.guess_loss, cap=1e4)
+                losses = self.score_of(np.array([now, saved]), cap=1e4)
                 hidden = np.column_stack([*losses, np.log(controller.rates.base / verdict.factor)])
                 decisions.append((verdict.signals, verdict.state, verdict.action, chosen, hidden))
             if not running.any():
                 break
+        score, final = self.score_of(final), capped(final, self.guess_loss)
         if not decisions:
             none = np.zeros((0, self.size), int)
             empty = np.zeros((0, self.size, len(SIGNALS)))
-            return Runs(final, empty, none, none, none > 0, empty[..., :3])
-        return Runs(final, *map(np.array, zip(*decisions, strict=True)))
+            return Runs(score, empty, none, none, none > 0, empty[..., :3], final)
+        signals, state, action, chosen, hidden = map(np.array, zip(*decisions, strict=True))
+        return Runs(score, signals, state, action, chosen, hidden, final)
 
     @np.errstate(all="ignore")
     def baselines(self, multiples: np.ndarray) -> tuple[float, float]:
@@ -170,8 +179,25 @@ class Episode:
                         break
             results.append(result)
         validation, tested = np.hstack(results)[:, : len(peaks)]
-        scores = log_loss(tested, self.guess_loss)
+        scores = self.score_of(tested)
         return float(scores[0]), float(scores[1:][validation[1:].argmin()])
+
+    def _judge(self, population: Population, rows: Rows) -> Callable[[State], np.ndarray]:
+        """Gives the members' losses on `rows`, or the task's metric with lower being better."""
+        metric = self.task.metric
+        evaluate = population.evaluator(rows, _EVALUATION_BATCH, metric and metric.name)
+        return lambda state: metric.turned(evaluate(state)) if metric else evaluate(state)
+
+    def _validator(self, population: Population) -> Callable[[], Validation]:
+        rows = self.task.validation
+        evaluate = population.evaluator(rows, _EVALUATION_BATCH)
+        judge = self.task.metric and self._judge(population, rows)
+
+        def validate() -> Validation:
+            loss = evaluate()
+            return Validation(judge(population.state) if judge else loss, loss, count_rows(rows))
+
+        return validate
 
     def _groups(self, count: int) -> np.ndarray:
         """Indices in rows of `size`, the last row filled up with repeats."""

@@ -2,6 +2,8 @@
 
 import math
 import warnings
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import keras
@@ -41,7 +43,7 @@ class Engine:
     def __init__(self, model: keras.Model, compiled: bool = True) -> None:
         rates = rate_variables(model)
         self.variables = state_variables(model)
-        self.initial = read_values(self.variables)
+        self.initial, self.compiled = read_values(self.variables), compiled
         self.trainable = len(model.trainable_variables)
         self.probe = probe_of(model)
         self.profile = profile_of(model, self.probe)
@@ -50,7 +52,7 @@ class Engine:
         self._ratios = {i: float(self.initial[i]) / (self.start_rate or 1) for i in places}
         self._backend = backend_for(model, compiled)
         self.train = self._backend.compile(self._train)
-        self.evaluate = self._backend.compile(self._evaluate)
+        self.evaluation = cache(self._evaluation)
 
     def _train(
         self, state: State, saved: State, save: Any, undo: Any, rates: Any, batches: Any, count: Any
@@ -63,6 +65,11 @@ class Engine:
         parts = [state[i][:, *where] for i, where in self.probe.slices.items()]
         sample = ops.concatenate([ops.reshape(part, (part.shape[0], -1)) for part in parts], axis=1)
         return state, saved, loss, sample
+
+    def _evaluation(self, metric: str | None) -> Callable[..., Any]:
+        """Gives each member's loss or metric, from the state, the batches and their count."""
+        measure = partial(self._backend.measure, name=metric) if metric else self._evaluate
+        return self._backend.compile(measure)
 
     def _evaluate(self, state: State, batches: Any, count: Any) -> Any:
         return self._backend.loop(state, batches, count, training=False)[1]
@@ -118,6 +125,13 @@ class Population:
         """Have members saved to, or undone to, their snapshots before they next train."""
         self._save, self._undo = save, undo
 
+    def settled(self) -> State:
+        """The state that the members have once the undos that were ordered are carried out."""
+        undo = self._undo & ~self._save
+        if not undo.any():
+            return self.state
+        return [_select(undo, *pair) for pair in zip(self._saved, self.state, strict=True)]
+
     def start_over(self, where: np.ndarray) -> None:
         """Give members their first snapshots back."""
         if where.any():
@@ -154,28 +168,34 @@ class Population:
         self.sample = to_numpy(sample)
         return total
 
-    def evaluator(self, rows: Rows, batch_size: int) -> "Evaluator":
-        return Evaluator(self, rows, batch_size)
+    def evaluator(self, rows: Rows, batch_size: int, metric: str | None = None) -> "Evaluator":
+        return Evaluator(self, rows, batch_size, metric)
 
 
 class Evaluator:
-    """The members' losses on fixed rows. A short last batch is filled up from the first rows."""
+    """The members' losses, or their values of a metric, on fixed rows.
 
-    def __init__(self, population: Population, rows: Rows, batch_size: int) -> None:
-        self._population = population
+    A short last batch is filled up from the first rows. A metric is the mean over chunks of rows,
+    which are long, as one such as AUC needs many rows at once.
+    """
+
+    def __init__(
+        self, population: Population, rows: Rows, batch_size: int, metric: str | None
+    ) -> None:
+        self._population, self._evaluate = population, population.engine.evaluation(metric)
         size = count_rows(rows)
         index = np.resize(np.arange(size), (math.ceil(size / batch_size), batch_size))
         self._steps = len(index)
         self._chunks = [
             (keras.tree.map_structure(_to_tensor, batches), count)
-            for batches, count in _chunks(rows, index, 8)
+            for batches, count in _chunks(rows, index, 32 if metric else 8)
         ]
 
-    def __call__(self) -> np.ndarray:
-        population = self._population
-        total = np.zeros(population.size)
+    def __call__(self, state: State | None = None) -> np.ndarray:
+        total = np.zeros(self._population.size)
         for batches, count in self._chunks:
-            total += to_numpy(population.engine.evaluate(population.state, batches, count)) * count
+            values = self._evaluate(state or self._population.state, batches, count)
+            total += to_numpy(values) * count
         return total / self._steps
 
 

@@ -3,6 +3,11 @@
 import re
 from typing import Any
 
+import numpy as np
+
+from keras_qlr.policy.files import from_json
+from keras_qlr.policy.settings import OPENING_SPEEDS
+
 __all__ = ["migrate"]
 
 # Version 1 stored its samples by position, in these orders.
@@ -13,6 +18,7 @@ _SIGNALS_OF_VERSION_1 = (
     "momentum batch_norm stale_statistics cross_entropy pretrained new_head "
 )
 _ACTIONS_OF_VERSION_1 = "keep,x0.1,x0.3,x0.6,x1.7,x3,x10,undo and x0.1,undo and x0.5"
+_OPENING_FACTORS_OF_VERSION_1 = (0.1, 0.3, 0.6, 1, 1.7, 3, 10)
 
 
 def migrate(
@@ -22,6 +28,8 @@ def migrate(
     if header["format_version"] == 1:
         arrays["signal_names"] = _SIGNALS_OF_VERSION_1.split()
         arrays["action_names"] = _ACTIONS_OF_VERSION_1.split(",")
+        if "odds10" in arrays:
+            arrays |= _opening_as_gaussian(arrays.pop("odds10"), str(arrays["contestants"][0]))
         if job := header.get("job"):  # `learn_policy` called any model's job a regression.
             job["tasks"] = re.sub(
                 r"^(data: [^;]*)taken as regression(?= \[\w+\]; model )",
@@ -29,3 +37,13 @@ def migrate(
                 job["tasks"],
             )
     return header, arrays
+
+
+def _opening_as_gaussian(odds: np.ndarray, start: str) -> dict[str, Any]:
+    """A rule search chose among a few factors on the starting policy's opening speeds."""
+    logs, settings = np.log(_OPENING_FACTORS_OF_VERSION_1), from_json(start).settings
+    return {
+        "tuned": OPENING_SPEEDS,
+        "tuned_mean": np.log([settings[name] for name in OPENING_SPEEDS]) + odds @ logs,
+        "tuned_spread": np.full(2, np.sqrt(odds @ (logs - odds @ logs) ** 2)),
+    }

@@ -24,9 +24,9 @@ from keras_qlr.learning.learners import Learner, RuleLearner, TableLearner
 from keras_qlr.learning.pools import LOSS_ONLY_START, START
 from keras_qlr.learning.rule_search import prune
 from keras_qlr.learning.runs import Runs, regrets
-from keras_qlr.learning.settings_search import SettingsSearch, Variations
+from keras_qlr.learning.settings_search import MIX_SPREADS, SettingsSearch, Variations, own_spreads
 from keras_qlr.observation.signals import LOSS_SIGNALS, SIGNALS
-from keras_qlr.policy.files import load_policy, shipped_names
+from keras_qlr.policy.files import from_json, load_policy, shipped_names
 from keras_qlr.policy.policies import Policy, RulePolicy
 from keras_qlr.storage.checkpoints import read_checkpoint, write_checkpoint
 from keras_qlr.storage.files import check_writable
@@ -37,6 +37,9 @@ __all__ = ["LearningJob"]
 # Passes over a source's cycle of tasks. A generation of rules runs six populations on each.
 _TASKS = {"practise": 8, "score": 1, "validation": 1, "final": 2, "test": 0.5}
 _FIRST_TUNING_ROUND = 2  # From 0. Before it the mix has too few networks to tune settings on.
+_ROUND_SHARE = (
+    0.13  # Of the time, for practice on one's own data, so that there are several rounds.
+)
 _ROUND_STRIDE = 10**6  # Keeps the rounds' task numbers apart.
 
 
@@ -67,25 +70,27 @@ class LearningJob:
     def _run(self) -> Policy:
         self.out = self.out and self.out.expanduser()
         options = self.options
-        start = self._starting_policy()
+        self._stored = self._read_checkpoint()
+        start, profile = self._starting_policy(), self.source.profile
+        spreads = own_spreads(profile) if profile else MIX_SPREADS
         learner: Learner
         if isinstance(start, RulePolicy) and options.method == "ce":
-            learner = RuleLearner(start)
+            learner = RuleLearner(start, spreads)
         else:
             signals = LOSS_SIGNALS if options.loss_only else tuple(SIGNALS)
-            learner = TableLearner(start, signals, options.trace_decay)
+            learner = TableLearner(start, signals, options.trace_decay, spreads)
         leaderboard = Leaderboard(start)
         self._curve: list[dict[str, float]] = []
         self._began = time.monotonic()
         self._resume(learner, leaderboard)
 
         while len(self._curve) < (options.rounds or math.inf):
-            self._deadline = self._time_at(0.7)
+            self._deadline = self._round_deadline(0.7, _ROUND_SHARE)
             if self._curve and time.monotonic() > self._time_at(0.6):
                 break
             proposals = learner.round(self, np.random.default_rng([options.seed, len(self._curve)]))
             leaderboard.enter(proposals)
-            self._deadline = self._time_at(0.8)
+            self._deadline = self._round_deadline(0.8, _ROUND_SHARE / 4)
             leaderboard.record(self._scores("validation", leaderboard.policies))
             newest, best = leaderboard.ratio(proposals[-1]), leaderboard.ratio(leaderboard.best)
             self._curve.append({"newest": round(newest, 4), "best": round(best, 4)})
@@ -101,7 +106,11 @@ class LearningJob:
         policy = self._leader(leaderboard)
         if isinstance(policy, RulePolicy):
             self._deadline = self._time_at(0.88)
-            policy = prune(policy, lambda rivals: self._scores("final", rivals).mean(axis=0))
+            # Some starting rules fire so rarely that only the whole mix would show their worth.
+            spared = () if self.from_shipped else START.rules
+            policy = prune(
+                policy, lambda rivals: self._scores("final", rivals).mean(axis=0), spared=spared
+            )
         policy = self._test(policy, start)
         if self.out:
             policy.save(self.out)
@@ -110,16 +119,19 @@ class LearningJob:
 
     @property
     def _newest_wins(self) -> bool:
-        """A table from the mix's first rounds has met few networks. It can lead on the mean, and
-        still ruin kinds that it has not met. The newest is fitted to those rounds' samples too."""
-        return self.options.method == "q" and not self.from_shipped
+        """A policy from the mix's first rounds has met few networks. It can lead on the mean, and
+        still ruin kinds that it has not met. The newest has learned from those rounds too."""
+        return not self.from_shipped
 
     def _leader(self, leaderboard: Leaderboard) -> Policy:
         return leaderboard.policies[-1] if self._newest_wins else leaderboard.best
 
     def practise(self, policy: Policy, search: SettingsSearch) -> list[Runs | Variations]:
-        tuned = search if len(self._curve) >= _FIRST_TUNING_ROUND else None
-        return self._map(partial(work.practise, policy=policy, search=tuned), "learn", "practise")
+        # One model has more to gain from its settings than from its table.
+        period, first = (2, 0) if self.from_shipped else (4, _FIRST_TUNING_ROUND)
+        tuned = search if len(self._curve) >= first else None
+        function = partial(work.practise, policy=policy, search=tuned, period=period)
+        return self._map(function, "learn", "practise")
 
     def score(self, policies: Sequence[Policy]) -> np.ndarray:
         scores = self._map(partial(work.score, policies=policies), "learn", "score")
@@ -155,8 +167,15 @@ class LearningJob:
     def _time_at(self, share: float) -> float:
         return self._began + share * 60 * (self.options.minutes or math.inf)
 
+    def _round_deadline(self, latest: float, share: float) -> float:
+        """A round on the mix must meet all its networks, so only `latest` cuts it short."""
+        seconds = self._time_at(share) - self._began if self.from_shipped else math.inf
+        return min(self._time_at(latest), time.monotonic() + seconds)
+
     def _starting_policy(self) -> Policy:
         options = self.options
+        if self._stored:  # The shipped policies may have changed since.
+            return from_json(str(self._stored[1]["contestants"][0]))
         if options.method == "ce":
             return load_policy("rules") if self.from_shipped else START
         if not self.from_shipped:
@@ -184,7 +203,7 @@ class LearningJob:
             "test_loss_ratios": {name: round(float(ratio), 4) for name, ratio in ratios.items()},
         }
         gains = scores[:, 1] - scores[:, 0]
-        unclear = gains.mean() <= gains.std(ddof=1) / math.sqrt(len(gains))
+        unclear = not gains.mean() > gains.std(ddof=1) / math.sqrt(len(gains))
         if self.from_shipped and self.only_if_better and unclear:
             policy = start
             details["note"] = (
@@ -228,18 +247,23 @@ class LearningJob:
         )
         write_checkpoint(self._checkpoint_path, header, learner.state() | leaderboard.state())
 
-    def _resume(self, learner: Learner, leaderboard: Leaderboard) -> None:
-        if not self.out:
-            return
-        check_writable(self.out)
-        if not self._checkpoint_path.exists():
-            return
+    def _read_checkpoint(self) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        if self.out:
+            check_writable(self.out)
+        if not (self.out and self._checkpoint_path.exists()):
+            return None
         header, arrays = migrate(*read_checkpoint(self._checkpoint_path))
         if header.get("job") != self._identity():
             raise ValueError(
                 f"{self._checkpoint_path} is from an unfinished job with other data or settings; "
                 "repeat that job, delete the file, or write to another path"
             )
+        return header, arrays
+
+    def _resume(self, learner: Learner, leaderboard: Leaderboard) -> None:
+        if not self._stored:
+            return
+        header, arrays = self._stored
         learner.restore(arrays)
         leaderboard.restore(arrays)
         self._curve = header["curve"]

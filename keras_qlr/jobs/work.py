@@ -51,9 +51,11 @@ def each(
     return {number: function(Unit(source, split, seed, number)) for number in numbers}
 
 
-def practise(unit: Unit, policy: Policy, search: SettingsSearch | None) -> Runs | Variations:
-    """Explore actions or, on every fourth pass over the models, vary the settings."""
-    varies = unit.number // unit.source.cycle % 4 == 3
+def practise(
+    unit: Unit, policy: Policy, search: SettingsSearch | None, period: int
+) -> Runs | Variations:
+    """Explore actions or, on one pass over the models in every `period`, vary the settings."""
+    varies = unit.number // unit.source.cycle % period == period - 1
     return _vary(unit, policy, search) if search and varies else _explore(unit, policy)
 
 

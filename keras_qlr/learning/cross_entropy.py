@@ -24,8 +24,6 @@ class CrossEntropy:
         bits: the probability that each Bernoulli variable is 1.
         choices: the probabilities of each categorical variable.
         decay: below 1, it favours zeros.
-        patience: `stalled` turns true after this many generations without a better threshold,
-            the worst score in the elite.
     """
 
     def __init__(
@@ -35,7 +33,6 @@ class CrossEntropy:
         elite_fraction: float = 0.1,
         smoothing: float = 0.6,
         decay: float = 1.0,
-        patience: int = 5,
     ) -> None:
         shares = {"elite_fraction": elite_fraction, "smoothing": smoothing, "decay": decay}
         for name, share in shares.items():
@@ -44,15 +41,6 @@ class CrossEntropy:
         self.bits = np.array(bits, float)
         self.choices = [np.array(q, float) / np.sum(q) for q in choices]
         self.elite_fraction, self.smoothing, self.decay = elite_fraction, smoothing, decay
-        self.patience = patience
-        self.thresholds: list[float] = []
-
-    @property
-    def stalled(self) -> bool:
-        thresholds = self.thresholds
-        return (
-            bool(thresholds) and len(thresholds) - 1 - int(np.argmin(thresholds)) >= self.patience
-        )
 
     def ask(self, candidates: int, rng: np.random.Generator) -> Sample:
         choices = [rng.choice(len(q), candidates, p=q) for q in self.choices]
@@ -61,18 +49,21 @@ class CrossEntropy:
             np.array(choices, int).reshape(len(choices), candidates).T,
         )
 
+    def elite(self, scores: np.ndarray) -> np.ndarray:
+        """The indices of the best scores, best first. NaN is never among them."""
+        ranked = np.argsort(scores, kind="stable")[: math.ceil(self.elite_fraction * len(scores))]
+        return ranked[~np.isnan(np.asarray(scores)[ranked])]
+
     def tell(
         self, sample: Sample, scores: np.ndarray, used: np.ndarray | None = None
     ) -> np.ndarray:
-        """Learn from a sample's scores, of which NaN ranks last. Returns the elite, best first.
+        """Learn from a sample's scores, and return its elite.
 
         `used` marks the entries of `sample.choices` that had an effect; the others are not counted.
         """
         if len(scores) != len(sample.bits):
             raise ValueError(f"got {len(scores)} scores for {len(sample.bits)} candidates")
-        ranked = np.argsort(scores, kind="stable")[: math.ceil(self.elite_fraction * len(scores))]
-        elite = ranked[~np.isnan(np.asarray(scores)[ranked])]
-        self.thresholds.append(float(scores[elite[-1]]) if len(elite) else math.inf)
+        elite = self.elite(scores)
         if not len(elite):
             return elite
         mean = sample.bits[elite].mean(axis=0)

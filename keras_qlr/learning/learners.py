@@ -1,6 +1,6 @@
 """The two learning methods as rounds of work."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -55,17 +55,24 @@ class TableLearner:
     oscillation that policy iteration shows when states hide part of the situation.
     """
 
-    def __init__(self, start: Policy, signals: Sequence[str], trace_decay: float) -> None:
+    def __init__(
+        self,
+        start: Policy,
+        signals: Sequence[str],
+        trace_decay: float,
+        spreads: Mapping[str, float],
+    ) -> None:
         self.start = self.policy = start
         self.signals, self.trace_decay = signals, trace_decay
-        self.samples: Advantages | None = None
-        self.settings = SettingsSearch(start.settings)
+        none = np.zeros(0, int)
+        self.samples = Advantages(np.zeros((0, len(SIGNALS)), "float32"), none, none, np.zeros(0))
+        self.settings = SettingsSearch(start.settings, spreads)
 
     def round(self, tasks: RoundTasks, rng: np.random.Generator) -> list[Policy]:
         results = tasks.practise(self.policy, self.settings)
         explored = [runs for runs in results if isinstance(runs, Runs)]
         new = advantages(explored, self.policy, self.trace_decay)
-        joined = zip(*([self.samples] if self.samples else []), new, strict=True)
+        joined = zip(self.samples, new, strict=True)
         self.samples = Advantages(*(np.concatenate(parts)[-_MOST_SAMPLES:] for parts in joined))
         if variations := [runs for runs in results if isinstance(runs, Variations)]:
             self.settings.tell(variations, rng)
@@ -74,7 +81,6 @@ class TableLearner:
         return [self.policy]
 
     def state(self) -> dict[str, Any]:
-        assert self.samples
         names = {"signal_names": list(SIGNALS), "action_names": ACTIONS}
         arrays = self.samples._asdict() | self.settings.state()
         return {"policy": self.policy.to_json(), **names, **arrays}
@@ -93,8 +99,8 @@ class TableLearner:
 class RuleLearner:
     """Cross-entropy search. Each round is a generation, scored on that round's tasks."""
 
-    def __init__(self, start: RulePolicy) -> None:
-        self.search = RuleSearch(HAND_WRITTEN, start, elite_fraction=0.15)
+    def __init__(self, start: RulePolicy, spreads: Mapping[str, float]) -> None:
+        self.search = RuleSearch(HAND_WRITTEN, start, 0.15, smoothing=0.4, spreads=spreads)
 
     def round(self, tasks: RoundTasks, rng: np.random.Generator) -> list[Policy]:
         candidates = self.search.ask(_GENERATION, rng)
@@ -103,9 +109,11 @@ class RuleLearner:
 
     def state(self) -> dict[str, Any]:
         optimiser = self.search.optimiser
-        return {"bits": optimiser.bits, **{f"odds{i}": q for i, q in enumerate(optimiser.choices)}}
+        odds = {f"odds{i}": q for i, q in enumerate(optimiser.choices)}
+        return {"bits": optimiser.bits, **odds, **self.search.settings.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
         optimiser = self.search.optimiser
+        self.search.settings.restore(state)
         optimiser.bits = state["bits"]
         optimiser.choices = [state[f"odds{i}"] for i in range(len(optimiser.choices))]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-__all__ = ["Runs", "log_loss", "regrets"]
+__all__ = ["Runs", "capped", "log_loss", "regrets"]
 
 _ORDINARY_GAP = 0.2
 
@@ -13,7 +13,7 @@ _ORDINARY_GAP = 0.2
 class Runs:
     """Runs that shared a task, initial weights and batch order.
 
-    All but `score` have shape (decisions, runs, ...). Scores are in the unit of `log_loss`.
+    All but `score` and `final` have shape (decisions, runs, ...). Scores are as `log_loss` gives.
     """
 
     score: np.ndarray  # Of the weights that each run ended with.
@@ -22,18 +22,25 @@ class Runs:
     action: np.ndarray
     chosen: np.ndarray  # Whether the policy decided: not a guard, and the run had not stopped.
     hidden: np.ndarray  # Unseen by the policy: score now, score of the snapshot, log of the rate.
+    final: np.ndarray | None = None  # The test loss or the turned metric behind each score.
 
 
-def log_loss(loss: np.ndarray, guess_loss: float, cap: float = 1.2) -> np.ndarray:
+def capped(loss: np.ndarray, guess_loss: float, cap: float = 1.2) -> np.ndarray:
+    """No run counts as worse than `cap` times the loss of guessing, not even a diverged one."""
+    worst = guess_loss + (cap - 1) * abs(guess_loss)
+    return np.where(np.isfinite(loss), np.minimum(loss, worst), worst)
+
+
+def log_loss(
+    loss: np.ndarray, guess_loss: float, cap: float = 1.2, floor: float = 0.01
+) -> np.ndarray:
     """A test loss as a score whose differences are logs of loss ratios. Lower is better.
 
-    A floor of 1% of the loss of guessing keeps solved tasks from dominating, and a diverged run
-    counts as `cap` times that loss. Below zero the curve is mirrored.
+    A `floor`, as a share of the loss of guessing, keeps solved tasks from dominating. Below zero
+    the curve is mirrored.
     """
-    floor = max(0.01 * abs(guess_loss), 1e-30)
-    worst = guess_loss + (cap - 1) * abs(guess_loss)
-    capped = np.where(np.isfinite(loss), np.minimum(loss, worst), worst)
-    return np.log(floor) + np.sign(capped) * np.log1p(np.abs(capped) / floor)
+    floor, loss = max(floor * abs(guess_loss), 1e-30), capped(loss, guess_loss, cap)
+    return np.log(floor) + np.sign(loss) * np.log1p(np.abs(loss) / floor)
 
 
 def regrets(scores: np.ndarray) -> np.ndarray:

@@ -5,13 +5,37 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_qlr.observation.profile import Profile
 from keras_qlr.policy.settings import SETTINGS
 
-__all__ = ["SettingsSearch", "Variations"]
+__all__ = ["MIX_SPREADS", "SettingsSearch", "Variations", "own_spreads"]
 
 _IMAGINED = 4000
 _ELITE = 0.15
 _SMOOTHING = 0.7
+
+MIX_SPREADS = {name: known.spread for name, known in SETTINGS.items() if known.spread}
+
+
+def own_spreads(profile: Profile, stops_early: bool = False) -> dict[str, float]:
+    """The settings that matter to one model, each with the deviation of its logarithm.
+
+    These are wider than the mix's: one model's best opening is often three times off the usual.
+    """
+    has_unit = profile.optimizer in ("SGD", "Adagrad", "Adadelta")
+    spreads = {
+        "opening.fresh": 1.1 * (not profile.pretrained),
+        "opening.pretrained": 1.2 * (profile.pretrained or profile.unsure),
+        "opening.trust": 0.7 * profile.pretrained,
+        "opening.highest": 1.0 * has_unit,
+        "limits.highest": 0.7 * has_unit,
+        "envelope.warm_up_share": 0.6 * (not stops_early),
+        "envelope.warm_up_epochs": 0.6,
+        "envelope.decay_power": 0.5,
+        "envelope.cooling_depth": 1.0 * stops_early,
+        "trial.latest": 0.4,
+    }
+    return {name: spread for name, spread in spreads.items() if spread}
 
 
 class Variations(NamedTuple):
@@ -22,19 +46,16 @@ class Variations(NamedTuple):
 
 
 class SettingsSearch:
-    """Varies the settings that declare a `spread`, and are not switched off by a value of 0.
+    """Varies the settings in `spreads`, but for those that a value of 0 switches off."""
 
-    One run says little about a candidate, and repeating it would leave few candidates. So every
-    task meets new ones. A parabola in each setting is fitted to all their regrets, and the elite is
-    chosen by that fit.
-    """
-
-    def __init__(self, start: Mapping[str, float]) -> None:
+    def __init__(
+        self, start: Mapping[str, float], spreads: Mapping[str, float] = MIX_SPREADS
+    ) -> None:
         self._start = dict(start)
-        self.names = [name for name, known in SETTINGS.items() if known.spread and start[name] > 0]
+        self.names = [name for name in spreads if start[name] > 0]
         self.mean = np.log([start[name] for name in self.names])
-        self.spread = np.array([SETTINGS[name].spread for name in self.names])
-        self._limits = np.array([SETTINGS[name][1:3] for name in self.names]).T
+        self.spread = np.array([spreads[name] for name in self.names])
+        self._limits = np.array([SETTINGS[name][1:3] for name in self.names]).reshape(-1, 2).T
 
     def ask(self, candidates: int, rng: np.random.Generator) -> np.ndarray:
         """Deviations, in opposite pairs."""
@@ -47,6 +68,11 @@ class SettingsSearch:
         return self._start | dict(zip(self.names, rounded, strict=True))
 
     def tell(self, tasks: Sequence[Variations], rng: np.random.Generator) -> None:
+        """Learn from tasks that each met new candidates.
+
+        One run says little about a candidate. So a parabola in each setting is fitted to all the
+        regrets, and the elite is chosen by that fit.
+        """
         x = np.vstack([_centred(_parabolas(task.deviations)) for task in tasks])
         y = np.concatenate([_centred(task.regrets) for task in tasks])
         weights = np.linalg.solve(x.T @ x + 10 * np.eye(x.shape[1]), x.T @ y)
@@ -54,10 +80,14 @@ class SettingsSearch:
         error = 2 * np.std(y - x @ weights) * np.sqrt(x.shape[1] / len(y))
         imagined = self.ask(_IMAGINED, rng)
         scores = _parabolas(imagined) @ weights + rng.normal(0, error, _IMAGINED)
-        elite = imagined[scores <= np.quantile(scores, _ELITE)]
+        self.move_to(imagined[scores <= np.quantile(scores, _ELITE)])
+
+    def move_to(self, elite: np.ndarray) -> None:
+        """Move toward the best candidates' deviations. The fewer, the less the spread shrinks."""
         self.mean = self.mean + _SMOOTHING * self.spread * elite.mean(axis=0)
         self.mean = np.clip(self.mean, *np.log(np.maximum(self._limits, 1e-30)))
-        self.spread = self.spread * (1 + _SMOOTHING * (elite.std(axis=0) - 1))
+        variance = (len(elite) * elite.var(axis=0) + 2) / (len(elite) + 2)
+        self.spread = self.spread * (1 + _SMOOTHING * (np.sqrt(variance) - 1))
 
     def state(self) -> dict[str, Any]:
         return {"tuned": self.names, "tuned_mean": self.mean, "tuned_spread": self.spread}

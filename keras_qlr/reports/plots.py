@@ -30,6 +30,7 @@ __all__ = [
     "save",
 ]
 
+_MOST_RULES = 10
 _COLOURS = {"undo": "#882255", "cut": "#0077bb", "keep": "#bbbbbb", "raise": "#ee7733"}
 
 
@@ -99,23 +100,24 @@ _PLOTTED = ("step", "loss", "monitored", "rate_before", "rate", "factor", "undon
 
 
 def plot_search(history: Sequence[dict[str, Any]], axes: Any = None) -> Any:
-    """The elite's score above, and the probability that each slot is filled below."""
+    """The monitored value above, and the probability of each likely rule below."""
     if not history:
         raise ValueError("There is nothing to plot until the search has finished a generation.")
-    upper, lower = axes = _axes(axes, 2, (8, 5.5))
+    upper, lower = axes = _axes(axes, 2, (12, 9))
     generations = np.arange(1, len(history) + 1)
-    for key, label in (("threshold", "worst of the elite"), ("best", "best")):
+    for key, label in (("elite", "the best few candidates"), ("default", "default policy")):
         upper.plot(generations, [line[key] for line in history], marker="o", label=label)
-    upper.axhline(0, color=_COLOURS["keep"], label="default policy")
-    upper.set(ylabel="loss against the default")
-    upper.yaxis.set_major_formatter(PercentFormatter(1))
+    upper.set(ylabel=history[0]["monitor"])
     upper.legend()
-    filled = np.array([line["slot_probabilities"] for line in history]).T
-    slots = np.arange(1, len(filled) + 1)
-    mesh = lower.pcolormesh(generations, slots, filled, vmin=0, vmax=1, cmap="Blues")
-    lower.set(xlabel="generation", ylabel="slot", yticks=slots, ylim=(len(filled) + 0.5, 0.5))
+    chances = [line["rule_probabilities"] for line in history]
+    rules = sorted(chances[-1], key=chances[-1].get, reverse=True)[:_MOST_RULES]
+    table = np.array([[line.get(rule, 0) for line in chances] for rule in rules], ndmin=2)
+    if rules:
+        mesh = lower.pcolormesh(generations, range(len(rules)), table, vmin=0, vmax=1, cmap="Blues")
+        lower.figure.colorbar(mesh, ax=lower, label="probability of the rule")
+    lower.set_yticks(range(len(rules)), [textwrap.fill(rule, 90) for rule in rules], fontsize=7)
+    lower.set(xlabel="generation", ylim=(len(rules) - 0.4, -0.6))
     lower.xaxis.set_major_locator(MaxNLocator(integer=True))
-    lower.figure.colorbar(mesh, ax=lower, label="probability of a rule")
     return axes
 
 

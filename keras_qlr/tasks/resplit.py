@@ -1,7 +1,7 @@
 """The data given to a search, as arrays and as an endless series of tasks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
@@ -10,7 +10,7 @@ import numpy as np
 from keras_qlr.model.variables import to_numpy
 from keras_qlr.tasks.task import Rows, Task, count_rows, take_rows
 
-__all__ = ["as_rows", "resplit_tasks"]
+__all__ = ["as_rows", "resplit_tasks", "with_class_weights"]
 
 MAX_BYTES = 2**31
 _MAX_BATCHES = 100_000
@@ -69,6 +69,19 @@ def _read_batches(dataset: Any, name: str) -> list[Rows]:
     return batches
 
 
+def with_class_weights(rows: Rows, class_weight: Mapping[int, float]) -> Rows:
+    """The rows with the weights that `fit` gives them. Classes that are not named weigh 1."""
+    y = rows[1]
+    if len(rows) > 2 or not isinstance(y, np.ndarray):
+        raise ValueError(
+            "`class_weight` needs one array of labels and no sample weights. Give the search and "
+            "`fit` the same `sample_weight` instead."
+        )
+    classes = y if y.ndim == 1 else y[..., 0] if y.shape[-1] == 1 else y.argmax(axis=-1)
+    weights = np.vectorize(lambda label: class_weight.get(label, 1), ["float32"])(classes.round())
+    return (*rows, weights)
+
+
 def resplit_tasks(
     model: keras.Model,
     train: Rows,
@@ -82,17 +95,20 @@ def resplit_tasks(
     A small validation set would soon be learned by heart, so small data is pooled and split anew
     for each task.
     """
-    trained, validated = count_rows(train), count_rows(validation) if validation else 0
-    # Sample weights on one side only make the two sides different kinds of row.
-    pooled = validated < _AMPLE_ROWS and (validation is None or len(validation) == len(train))
+    validated = count_rows(validation) if validation else 0
+    # Weights on one side only make it another kind of row, which must not judge the runs.
+    alike = validation is None or len(validation) == len(train)
+    pooled = alike and validated < _AMPLE_ROWS
     if pooled and validation:
         train = keras.tree.map_structure(lambda *parts: np.concatenate(parts), train, validation)
     while True:
-        if pooled:
-            order = rng.permutation(trained + validated)
+        if pooled or not alike:
+            order = rng.permutation(count_rows(train))
             tested = min(math.ceil(len(order) * 0.15), _AMPLE_ROWS)
-            seen = tested + max(round(validated * (1 - tested / len(order))), 1)
+            seen = tested + max(round(validated * (1 - tested / len(order))), 1) * pooled
             test, val, rows = (take_rows(train, part) for part in np.split(order, [tested, seen]))
+            if validation and not pooled:
+                val = take_rows(validation, rng.permutation(validated)[:_AMPLE_ROWS])
         else:
             assert validation
             halves = np.array_split(rng.permutation(validated)[: 2 * _AMPLE_ROWS], 2)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 import keras
 import numpy as np
@@ -10,8 +10,10 @@ import numpy as np
 from keras_qlr.control.plan import RATE_LIMITS
 from keras_qlr.model.optimizers import batches_a_step
 from keras_qlr.observation.patience import Patience
+from keras_qlr.observation.profile import Profile
 
 __all__ = [
+    "Metric",
     "Rows",
     "Split",
     "Task",
@@ -30,6 +32,17 @@ Split = Literal["learn", "validation", "test"]
 """Tasks to learn from, to choose between policies on, and to report on."""
 
 
+class Metric(NamedTuple):
+    """A compiled metric that judges runs in place of the loss."""
+
+    name: str
+    rises: bool
+
+    def turned(self, value: Any) -> Any:
+        """From the metric to a value that is better when lower, or back."""
+        return 1 - value if self.rises else value
+
+
 @dataclass
 class Task:
     model: keras.Model  # Compiled and built. Tasks share it, and never keep changes to it.
@@ -45,6 +58,7 @@ class Task:
     bounds: tuple[float, float] = RATE_LIMITS
     shuffle: bool = True
     validates: bool = True  # Whether the policy sees the validation loss.
+    metric: Metric | None = None
     patience: Patience | None = None  # Stops the run as `EarlyStopping` would.
     cut_off: float = math.inf  # The epoch at which it is stopped in any case, to save time.
     one_epoch_fits: bool = False  # Whether each epoch is a `fit` of its own.
@@ -73,6 +87,11 @@ class TaskSource(Protocol):
         """How many runs should explore each task."""
         ...
 
+    @property
+    def profile(self) -> Profile | None:
+        """What its models have in common, if they are one user's."""
+        ...
+
     def for_round(self, number: int) -> "TaskSource":
         """The part of the source that a round, counted from 0, draws on."""
         ...
@@ -90,7 +109,7 @@ def count_rows(rows: Rows) -> int:
     return len(keras.tree.flatten(rows)[0])
 
 
-def take_rows(rows: Rows, index: np.ndarray) -> Rows:
+def take_rows(rows: Rows, index: np.ndarray | slice) -> Rows:
     return keras.tree.map_structure(lambda part: None if part is None else part[index], rows)
 
 

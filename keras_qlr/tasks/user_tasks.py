@@ -14,8 +14,10 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from keras_qlr.model.kernels import probe_of
 from keras_qlr.model.optimizers import rate_variables
-from keras_qlr.model.profile import loss_names
+from keras_qlr.model.profile import loss_names, profile_of
+from keras_qlr.observation.profile import Profile
 from keras_qlr.tasks.networks import Network, build_network
 from keras_qlr.tasks.task import Rows, Split, Task, guess_loss, log_uniform, take_rows, task_rng
 from keras_qlr.tasks.user_data import Dataset
@@ -61,8 +63,10 @@ class UserTasks:
         )
         self.cycle = len(datasets) * (1 if build else len(_MLPS))
         self._key = uuid.uuid4().hex
-        small = not build or self._model().count_params() < 20_000
-        self.population = 48 if small else 8
+        self.population = 8 if build and not _is_cheap(self._model()) else 48
+        self.profile = (
+            profile_of(self._model(), probe_of(self._model())) if build else Profile("SGD")
+        )
         data = ", ".join(f"{dataset} [{dataset.digest()}]" for dataset in datasets)
         model = f"model {_describe(self._model())}" if build else "a spread of MLPs"
         self._name = f"{data}; {model}; epochs {epochs or 'varied'}; batches of {batch_size}"
@@ -162,6 +166,13 @@ def build_for(model: keras.Model, batch: Rows) -> None:
             f"the model does not take inputs and targets of shapes {shapes}: {cause}"
         ) from error
     model.reset_metrics()
+
+
+def _is_cheap(model: keras.Model) -> bool:
+    """Whether many runs cost little more than one: it is small, and reads no sequence or image."""
+    outputs = keras.tree.flatten([getattr(layer, "output", []) for layer in model.layers])
+    flat = all(len(tensor.shape) <= 2 for tensor in (*outputs, *getattr(model, "inputs", ())))
+    return flat and model.count_params() < 20_000
 
 
 def _targets_for(model: keras.Model, dataset: Dataset) -> np.ndarray:
