@@ -239,12 +239,43 @@ open(sys.argv[3] + f"/{{rank}}", "w").write(repr((callback.decisions, model.get_
 with pytest.raises(ValueError, match="several processes"):
     fit(model, [CEPolicySearch(X, Y)], **options)
 """
+    run_in_two_processes(script, tmp_path)
+
+
+def run_in_two_processes(script, tmp_path):
+    """Both must succeed, and write the same to the file of their rank."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     with ThreadPoolExecutor(2) as pool:
         codes = pool.map(lambda rank: run_script(script, rank, address, tmp_path), "01")
     assert list(codes) == [0, 0]
     assert (tmp_path / "0").read_text() == (tmp_path / "1").read_text()
+
+
+@pytest.mark.skipif(BACKEND != "jax", reason="only JAX has ModelParallel")
+def test_a_model_that_is_split_over_two_processes_is_saved_and_undone(tmp_path):
+    layout = (
+        """ModelParallel(layout_map=layouts, batch_dim_name="batch", auto_shard_dataset=False)"""
+    )
+    join = JOIN["jax"].replace("DataParallel(auto_shard_dataset=False)", layout)
+    mesh = """
+mesh = keras.distribution.DeviceMesh((1, 2), ["batch", "model"], keras.distribution.list_devices())
+layouts = keras.distribution.LayoutMap(mesh)
+layouts[".*dense/kernel"], layouts[".*dense/bias"] = (None, "model"), ("model",)
+layouts[".*dense_1/kernel"] = ("model", None)
+keras.distribution.set"""
+    script = f"""
+import sys
+rank, address = int(sys.argv[1]), sys.argv[2]
+{join.replace("keras.distribution.set", mesh)}
+IMPORTS
+model, callback = make_model(), QLearningRateScheduler()
+history = fit(model, [callback, Sabotage(4, 0)], epochs=14)
+assert model.weights[0].value.addressable_data(0).shape == (4, 8)
+assert history["undone"][4] and history["val_loss"][-1] < GOOD
+open(sys.argv[3] + f"/{{rank}}", "w").write(repr(callback.decisions))
+"""
+    run_in_two_processes(script, tmp_path)
 
 
 @only_tensorflow

@@ -233,7 +233,7 @@ def test_an_optimizers_own_warm_up_does_not_mislead_the_opening():
     def opening(steps):
         callback = QLearningRateScheduler(KEEP)
         fit(make_model(optimizers.ScheduleFreeAdamW(warmup_steps=steps)), [callback], 2)
-        return callback.decisions[0]["factor"]
+        return callback.decisions[0]["rate"]
 
     assert opening(50) == pytest.approx(opening(0), rel=0.01)
 

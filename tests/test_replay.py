@@ -50,7 +50,8 @@ def begin(policy, fit, earlier):
     )
     shapes = {place: tuple(shape) for place, (_, shape) in enumerate(fit["variables"])}
     probe = WeightProbe({i: Kernel(s, np.prod(s[:-1])) for i, s in shapes.items() if len(s) > 1})
-    profile = Profile(**fit["profile"])
+    # That release measured a step at the user's rate, as is still done for 16-bit weights.
+    profile = Profile(**fit["profile"], half_precision=True)
     run = Controller(
         Chooser([policy]), plan, one(fit["rate"]), profile, probe, lambda: one(fit["sample"])
     )

@@ -44,7 +44,7 @@ def test_a_runs_plot_marks_its_decisions_on_the_given_axes():
         points.get_label(): points.get_offsets()[:, 0].tolist() for points in given[1].collections
     }
     assert marks["undo"] == [d["step"] for d in callback.decisions if d["undone"]] != []
-    assert 1 in marks["raise"]
+    assert 1 not in marks["raise"]  # The opening is no raise.
 
 
 def test_a_searchs_plot_shows_its_history():

@@ -103,10 +103,12 @@ def test_verbose_prints_a_line_for_each_change(capsys):
     callback = QLearningRateScheduler(RulePolicy([Rule({"epochs": (2, 2.1)}, "x0.3")]), verbose=1)
     fit(make_model(), [callback], epochs=3)
     lines = [line for line in capsys.readouterr().out.splitlines() if line]
-    assert lines[0].startswith("Epoch 1, step 1: raised the learning rate")
-    assert any(
-        "step 16: cut the learning rate x0.3" in line and "epoch count" in line for line in lines
+    assert (
+        lines[0].startswith("Epoch 1, step 1: the warm-up begins at") and "your 1e-05" in lines[0]
     )
+    [cut] = [d for d in callback.decisions if d["action"] == "x0.3"]
+    said = f"step 16: cut the learning rate from {cut['rate_before']:.2g} to {cut['rate']:.2g}"
+    assert len(lines) == 2 and said in lines[1] and "epoch count" in lines[1]
 
 
 @pytest.mark.parametrize("factor", [np.nan, 30])

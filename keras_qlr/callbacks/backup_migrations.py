@@ -46,4 +46,13 @@ def migrate(
         del header["clock"]["patience"]  # It comes from the resumed fit's own EarlyStopping.
         header["profile"] = header.pop("traits")
         del header["profile"]["pace"], header["profile"]["plain_rate"]  # Now from the settings.
+        _add_kept_steps(header)
     return header, arrays
+
+
+def _add_kept_steps(header: dict[str, Any]) -> None:
+    """Version 1 did not say how far an undo went back. It is taken to be one decision."""
+    step = 0
+    for decision in header["decisions"]:
+        kept, step = (decision["step"] - step) * (not decision["undone"]), decision["step"]
+        decision |= {"kept": kept, "own_rate": max(header["own_rates"])}

@@ -13,6 +13,7 @@ from keras_qlr.callbacks.strategy import Strategy
 from keras_qlr.model.meters import counted_rows
 from keras_qlr.model.optimizers import leaf_optimizers, steps_taken
 from keras_qlr.model.snapshot import start_averages
+from keras_qlr.reports.ending import closing_line
 
 __all__ = ["Driver"]
 
@@ -91,6 +92,8 @@ class Driver:
         scored = carry_over.Scored(self.strategy.end(run), self._validation_rows)
         self.fit.rates.hand_back()
         before = carry_over.remember(run, scored)
+        if (decisions := self.strategy.results.decisions) and not self.fit.call.silent:
+            print(closing_line(decisions, self.fit.neighbours.restored_epoch), flush=True)
         closing.warn_of_failures(run)
         closing.warn_of_harm(run, before, scored)
         if not self._monitored and monitor != "val_loss":

@@ -13,6 +13,7 @@ class FitCall(NamedTuple):
     epochs: int  # The one before which it ends.
     steps: int | None  # Batches in an epoch, if known.
     shows_bar: bool
+    silent: bool
     has_validation: bool
     unweighted_validation: bool  # Whether training weights its rows and validation does not.
     validation_split: float = 0
@@ -39,6 +40,7 @@ class FitCall(NamedTuple):
             given["epochs"],
             given.get("steps") or given.get("steps_per_epoch"),
             given.get("verbose") in (1, "auto"),
+            not given.get("verbose"),
             validation is not None or bool(given.get("validation_split")),
             any(part is not None for part in weights) and not weighted,
             given.get("validation_split") or 0,

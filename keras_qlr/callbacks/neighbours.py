@@ -83,6 +83,12 @@ class Neighbours:
                 other.best = _sign(other, model) * math.inf
 
     @property
+    def restored_epoch(self) -> int | None:
+        """That whose weights an `EarlyStopping` is about to bring back."""
+        restoring = (s for s in self._all(callbacks.EarlyStopping) if s.best_weights is not None)
+        return next((stopper.best_epoch for stopper in restoring), None)
+
+    @property
     def backup_folder(self) -> Path | None:
         """Where a `BackupAndRestore` keeps its files, if there is one and they are local."""
         folders = [str(other.backup_dir) for other in self._all(callbacks.BackupAndRestore)]

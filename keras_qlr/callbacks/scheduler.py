@@ -16,6 +16,7 @@ from keras_qlr.callbacks.strategy import Results, Strategy
 from keras_qlr.policy.files import load_policy
 from keras_qlr.policy.policies import Policy
 from keras_qlr.reports.decisions import Decision
+from keras_qlr.reports.kept_steps import kept_stretches
 
 __all__ = ["QLearningRateScheduler"]
 
@@ -43,7 +44,7 @@ class QLearningRateScheduler(keras.callbacks.Callback):
             from its weights.
 
     Attributes:
-        decisions: a dict for each decision and epoch end of the latest `fit`, ready for
+        decisions: a dict for each check of the latest `fit`, ready for
             `pandas.DataFrame` or `json.dumps`.
     """
 
@@ -95,6 +96,20 @@ class QLearningRateScheduler(keras.callbacks.Callback):
         from keras_qlr.reports.plots import plot_decisions
 
         return plot_decisions(self.decisions, axes)
+
+    def as_schedule(self) -> keras.optimizers.schedules.PiecewiseConstantDecay:
+        """The rates of the steps that the latest run kept, for a new optimizer to replay.
+
+        Steps that were undone are left out. The schedule is then shorter than the run, and ends on
+        a rate of 0, so that a replay of as many epochs stops where the run's weights did.
+        """
+        if not (kept := kept_stretches(self.decisions)):
+            raise ValueError("There is no schedule until a fit with the callback has kept a step.")
+        undid = any(d["undone"] for d in self.decisions if d["cause"] != "calibration")
+        return keras.optimizers.schedules.PiecewiseConstantDecay(
+            [stretch.end - 1 for stretch in kept],
+            [*(stretch.rate for stretch in kept), 0.0 if undid else kept[-1].rate],
+        )
 
     def set_model(self, model: keras.Model) -> None:
         super().set_model(model)

@@ -20,10 +20,9 @@ from keras_qlr.model.optimizers import batches_a_step
 from keras_qlr.model.profile import profile_of
 from keras_qlr.model.snapshot import Snapshot
 from keras_qlr.observation.reading import Reading
-from keras_qlr.observation.view import NONE
 from keras_qlr.policy.chooser import Chooser
 from keras_qlr.policy.policies import Policy
-from keras_qlr.reports.decisions import Decision, explain_decision, record_decision
+from keras_qlr.reports.decisions import Decision, Span, explain_decision, record_decision
 
 __all__ = ["SteeredRun"]
 
@@ -79,7 +78,7 @@ class SteeredRun:
             probe,
             partial(sample_weights, model, probe),
         )
-        self._initial = self.snapshot.compact_copy() if self.controller.may_start_over else {}
+        self._initial = self.snapshot.lend() if self.controller.may_start_over else {}
 
     @property
     def final_logs(self) -> Mapping[str, float]:
@@ -179,6 +178,7 @@ class SteeredRun:
 
     def _check(self, reading: Reading) -> Verdict:
         controller, epoch = self.controller, self.controller.clock.epoch
+        kept, measuring = controller.optimizer.steps[0], controller.setback.on_snapshot[0]
         verdict = controller.check(reading)
         if verdict.save[0] and (reading.epoch_end or self.snapshot.model_is_finite()):
             self.snapshot.save()
@@ -186,14 +186,20 @@ class SteeredRun:
         if verdict.starts_over[0]:
             self.snapshot.load(self._initial)
             self.saved_logs = {}
+        if not controller.may_start_over:
+            self._initial = {}
         self.undone |= bool(verdict.undo[0]) and verdict.cause[0] != "calibration"
-        if verdict.cause[0] != NONE or reading.epoch_end:
-            rate = max(self.fit.rates.written)
-            self.decisions.append(record_decision(controller, reading, verdict, epoch, rate))
-            if self.fit.options.verbose and (
-                line := explain_decision(self.decisions[-1], self.policy)
-            ):
-                self.fit.say(line)
+        span = Span(
+            epoch,
+            self.decisions[-1]["rate"]
+            if measuring and self.decisions
+            else max(self.fit.rates.written),
+            int(controller.optimizer.steps[0] - kept) * self._accumulated,
+            max(self.fit.rates.given),
+        )
+        self.decisions.append(record_decision(controller, reading, verdict, span))
+        if self.fit.options.verbose and (line := explain_decision(self.decisions[-1], self.policy)):
+            self.fit.say(line)
         if controller.not_finite.hopeless[0]:
             self.fit.model.stop_training = True
         return verdict

@@ -10,6 +10,7 @@ from keras_qlr import guards
 from keras_qlr.control.orders import Orders
 from keras_qlr.control.plan import RunPlan
 from keras_qlr.control.verdict import Verdict
+from keras_qlr.guards.collapse import Collapse
 from keras_qlr.guards.guard import Guard
 from keras_qlr.guards.not_finite import NotFinite
 from keras_qlr.guards.opening import Opening
@@ -78,14 +79,17 @@ class Controller:
         self._before = [guard(values) for guard in guards.BEFORE_RECORDING]
         self._after = [guard(values) for guard in guards.AFTER_RECORDING]
         self.opening, self.not_finite = self._guard(Opening), self._guard(NotFinite)
-        self.setback = self._guard(Setback)
+        self.setback, self._collapse = self._guard(Setback), self._guard(Collapse)
         first = self.opening.begin(self.rates.base, profile, self.optimizer, self.clock.planned)
         self.rates.base = np.clip(first, *plan.bounds)
 
-    def rate(self) -> np.ndarray:
-        """Each run's rate until the next check. The first step takes the base as it is."""
+    def rate(self, measuring: bool = True) -> np.ndarray:
+        """Each run's rate until the next check. The first step takes the base as it is.
+
+        Without `measuring`, it is that of the next steps that train.
+        """
         envelope = self.envelope.ahead(self.clock, self.plan.patience) if self.clock.steps else 1.0
-        envelope = envelope * np.where(self.setback.on_snapshot, _MEASURING, 1)
+        envelope = envelope * np.where(self.setback.on_snapshot & measuring, _MEASURING, 1)
         return np.clip(self.rates.base * envelope, *self.plan.bounds)
 
     @np.errstate(all="ignore")
@@ -109,6 +113,7 @@ class Controller:
 
         self.rates.base = np.clip(orders.moved(view.base), *self.plan.bounds)
         self._follow(view, orders)
+        self.may_start_over &= not self._collapse.outgrown.all()
         factor = self.rates.base / view.base
         return Verdict(
             orders.save, orders.undo, orders.starts_over, orders.cause, factor, signals, row, action

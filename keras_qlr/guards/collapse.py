@@ -39,6 +39,7 @@ class Collapse(Guard, name="collapse"):
     lively_rate = state(np.inf)  # That of the last window at about the top speed.
     height = state(np.inf)
     count = state(0)
+    outgrown = state(0)  # Whether a snapshot has learned, so that the initial weights can go.
 
     def check(self, view: View) -> Intervention | None:
         if not view.closes or not view.probe or view.probe.depth < 2 or view.clock.open_ended:
@@ -64,6 +65,7 @@ class Collapse(Guard, name="collapse"):
         dead &= not clock.finished
         self.count = self.count + dead
         saved = np.fmin(losses.at_snapshot, losses.best_val if view.validates_loss else np.nan)
+        self.outgrown = np.maximum(self.outgrown, learned(saved))
         self.height = np.where(dead, self.ceiling * view.base, self.height)
         return Intervention(
             dead,
@@ -72,7 +74,7 @@ class Collapse(Guard, name="collapse"):
             undo=True,
             overrules=True,
             ceiling=self.height,
-            starts_over=dead & ~learned(saved) & view.may_start_over,
+            starts_over=dead & (self.outgrown == 0) & view.may_start_over,
         )
 
     def start_over(self, where: np.ndarray) -> None:

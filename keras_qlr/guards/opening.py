@@ -26,7 +26,7 @@ class Opening(Guard, name="opening"):
     rate. A model that may be pretrained keeps that rate, if it lies between the two speeds.
     """
 
-    reasons = {"calibration": "that moves the weights at the policy's opening speed"}
+    reasons = {"calibration": "the rate is set by how far one step moved the weights"}
 
     fresh = setting(
         0.6, 0, 1e30, "The opening speed of a new model; 0 starts from the user's rate", 0.5

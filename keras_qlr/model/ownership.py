@@ -4,7 +4,7 @@ import keras
 import numpy as np
 
 from keras_qlr.model.layers import owners_in
-from keras_qlr.model.variables import peek, read_values
+from keras_qlr.model.variables import copy_value, read_values
 
 __all__ = ["Ownership"]
 
@@ -43,6 +43,8 @@ class Ownership:
             return
         pairs = zip(self._unsure, self._before, strict=True)
         self.users = {
-            id(v) for v, before in pairs if before.size == 1 or np.array_equal(peek(v), before)
+            id(v)
+            for v, before in pairs
+            if before.size == 1 or np.array_equal(copy_value(v), before)
         }
         self._watches, self._before = False, None

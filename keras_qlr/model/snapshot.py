@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_qlr.model.optimizers import leaf_optimizers, rate_variables, state_variables, steps_taken
 from keras_qlr.model.ownership import Ownership
-from keras_qlr.model.variables import peek, read_values, write_values
+from keras_qlr.model.variables import all_finite, copy_value, read_values, write_values
 
 __all__ = ["Snapshot", "start_averages"]
 
@@ -30,20 +30,23 @@ class Snapshot:
             zip(self._variables, read_values([*self._variables.values()]), strict=True)
         )
         self._ownership = ownership
+        self._lent: list[int] = []  # The places whose arrays must not be written to.
 
     def save(self) -> None:
+        self._leave_lent_arrays()
         for place, variable in self._variables.items():
-            np.copyto(self.values[place], peek(variable))
+            copy_value(variable, out=self.values[place])
 
-    def compact_copy(self) -> dict[int, np.ndarray]:
-        """Values for `load`. An array of zeros, as a new optimizer's are, takes no memory."""
-        return {
-            place: value.copy() if value.any() else np.zeros((), value.dtype)
-            for place, value in self.values.items()
-        }
+    def lend(self) -> dict[int, np.ndarray]:
+        """Values for a later `load`. They take no memory of their own until the next `save`, and
+        arrays of zeros, as a new optimizer's are, never do."""
+        self._lent = [place for place, value in self.values.items() if value.any()]
+        zeros = {place: np.zeros((), value.dtype) for place, value in self.values.items()}
+        return zeros | {place: self.values[place] for place in self._lent}
 
     def load(self, values: Mapping[int, np.ndarray]) -> None:
         """Take the values of another snapshot of the model."""
+        self._leave_lent_arrays()
         for place, value in self.values.items():
             stored = values[place]  # NumPy stores bfloat16 as raw bytes.
             np.copyto(value, stored.view(value.dtype) if stored.dtype.kind == "V" else stored)
@@ -56,25 +59,28 @@ class Snapshot:
         """
         for place, variable in self._variables.items():
             is_count = not variable.shape and variable.dtype.startswith("int")
-            if (counts or not is_count) and (not self._is_users(variable) or not _finite(variable)):
+            if (counts or not is_count) and (
+                not self._is_users(variable) or not all_finite(variable)
+            ):
                 write_values([variable], [self.values[place]])
 
     def model_is_finite(self) -> bool:
-        return all(map(_finite, self._variables.values()))
+        return all(map(all_finite, self._variables.values()))
 
     def user_changed_a_variable(self) -> bool:
         """Whether one of the user's own variables differs from its value in the snapshot."""
         return any(
-            self._is_users(variable) and not np.array_equal(peek(variable), self.values[place])
+            self._is_users(variable)
+            and not np.array_equal(copy_value(variable), self.values[place])
             for place, variable in self._variables.items()
         )
 
+    def _leave_lent_arrays(self) -> None:
+        self.values |= {place: np.empty_like(self.values[place]) for place in self._lent}
+        self._lent = []
+
     def _is_users(self, variable: keras.Variable) -> bool:
         return self._ownership is not None and id(variable) in self._ownership.users
-
-
-def _finite(variable: keras.Variable) -> bool:
-    return bool(np.isfinite(peek(variable)).all())
 
 
 def start_averages(model: keras.Model) -> None:

@@ -68,6 +68,7 @@ class OptimizerScale(Part, name="optimizer"):
         self._unit = getattr(self, f"{kind}_unit", np.inf) * share
         # Too low to harm any model, and high enough to move 32-bit weights measurably.
         self.small_rate = np.where(np.isfinite(self._unit), 1e-4 * self._unit, 1e-5)
+        self.small_rate *= max(profile.warm_up_steps / (profile.steps_taken + 1), 1)
 
     def unit(self, loss: np.ndarray) -> np.ndarray:
         """The unit / min(|loss|, 1), as a small loss has small gradients. Infinite without one."""

@@ -10,7 +10,7 @@ import numpy as np
 from keras_qlr.policy.actions import FACTORS, UNDOES
 from keras_qlr.policy.conditions import describe
 from keras_qlr.policy.policies import Policy, TablePolicy
-from keras_qlr.reports.decisions import Decision
+from keras_qlr.reports.decisions import Decision, direction
 from keras_qlr.reports.summary import KINDS, outline, summarise
 from keras_qlr.storage.files import check_writable
 
@@ -73,13 +73,12 @@ def plot_decisions(decisions: Sequence[Decision], axes: Any = None) -> Any:
     lowest, highest = upper.dataLim.intervaly
     upper.set(ylabel="loss", yscale="log" if 0 < 10 * lowest < highest else "linear")
     upper.legend()
-    lower.step(
-        [0, *steps], [column["rate_before"][0], *column["rate"]], where="post", color="k", lw=1
-    )
-    undone = column["undone"] > 0
+    lower.step(steps, column["rate"], where="post", color="k", lw=1)
+    lower.axhline(decisions[-1]["own_rate"], color=_COLOURS["keep"], ls="--", label="your rate")
+    undone, signs = column["undone"] > 0, np.array([direction(d) for d in decisions])
     marks = {
-        "raise": ("^", ~undone & (column["factor"] > 1)),
-        "cut": ("v", ~undone & (column["factor"] < 1)),
+        "raise": ("^", ~undone & (signs > 0)),
+        "cut": ("v", ~undone & (signs < 0)),
         "undo": ("X", undone),
     }
     for kind, (marker, where) in marks.items():
@@ -96,7 +95,7 @@ def plot_decisions(decisions: Sequence[Decision], axes: Any = None) -> Any:
     return axes
 
 
-_PLOTTED = ("step", "loss", "monitored", "rate_before", "rate", "factor", "undone")
+_PLOTTED = ("step", "loss", "monitored", "rate", "undone")
 
 
 def plot_search(history: Sequence[dict[str, Any]], axes: Any = None) -> Any:
