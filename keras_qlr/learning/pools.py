@@ -39,14 +39,23 @@ START = RulePolicy(
     ]
 )
 
+_CLIMBING: Condition = {"progress": (None, 0.3), "gain": (None, 3000)}
+_FLAT: Condition = {"loss_left": (0.9, None), "loss_change": (-0.05, 0.05), "steps": (12, None)}
+_SLOW: Condition = {"loss_left": (0.6, None), "loss_change": (-0.2, 0.05), "steps": (6, None)}
+_JUMPED: Condition = {"scaled_change": (0.7, None), "steps": (24, None), "loss_left": (0.03, None)}
+
+# Without an opening, the warm-up is a search for the rate: it climbs until the loss falls fast.
 LOSS_ONLY_START = RulePolicy(
     [
-        Rule({"val_excess": (0.2, None)}, "undo and x0.5"),
-        Rule({"val_excess": (0.02, None)}, "x0.6"),
-        Rule({"loss_left": (1.2, None)}, "undo and x0.1"),
-        Rule({"loss_left": (0.6, None), "progress": (None, 0.3), "gain": (None, 100)}, "x3"),
+        START.rules[0],
+        Rule({"loss_left": (1.2, None), "steps": (6, None)}, "undo and x0.1"),
+        Rule({**_JUMPED, "progress": (None, 0.6)}, "x0.3"),
+        Rule({**_CLIMBING, **_FLAT, "gain": (None, 20)}, "x10"),
+        Rule({**_CLIMBING, **_SLOW}, "x3"),
+        Rule({"loss_change": (-0.2, -0.01), "gain": (8, None), "progress": (None, 0.45)}, "x1.7"),
+        Rule({**_CLIMBING, "loss_change": (-0.2, -0.02), "loss_trend": (None, -0.04)}, "x1.7"),
     ],
-    NO_OPENING,
+    {**NO_OPENING, "trial.unmoved": 0.3, "trial.windows": 3, "trial.rest": 1},
 )
 
 # A rule fires at every decision at which it holds, so most raises and cuts name where they end.

@@ -36,6 +36,7 @@ _LARGEST_ADVANTAGE = 1.5  # A ruined run must weigh in, but one must not decide 
 # What a departure from the start must gain. Samples from one network are alike, so their standard
 # error understates the doubt.
 _ERRORS, _LEAST_GAIN = 3, 0.01
+_DOUBT_WITHOUT_OPENING = 0.3  # To keep the user's rate is no safe choice, so less is asked then.
 _FEWEST_SAMPLES = 200  # That anything is estimated from.
 _ROWS_A_TREE = 100_000
 _MOST_ROWS = 200_000
@@ -70,6 +71,7 @@ def fit_table(
         values = prior + weights[rows] @ _SHAPES.T
         usual = prior.argmax()
         departure = np.abs(_LOG_FACTORS - _LOG_FACTORS[usual]) + np.not_equal(UNDOES, UNDOES[usual])
+        departure *= 1 if start.has_opening else _DOUBT_WITHOUT_OPENING
         most = round(states * len(rows) / len(recent))
         for condition, members in _groups(bins[rows], values, names, most, when):
             count, mean = int(members.sum()), prior

@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["copy_local_part", "from_local_part", "gathered", "is_distributed", "is_split", "local_shape"]
+__all__ = [
+    "copy_local_part",
+    "from_local_part",
+    "gathered",
+    "is_distributed",
+    "is_split",
+    "local_shape",
+]
 
 
 def is_distributed(tensor: Any) -> bool:
