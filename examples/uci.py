@@ -6,6 +6,7 @@ python examples/uci.py
 import argparse
 
 import keras
+import numpy as np
 
 from common import network, split, uci_sets
 from keras_qlr import QLearningRateScheduler
@@ -13,6 +14,9 @@ from keras_qlr import QLearningRateScheduler
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--epochs", type=int, default=30)
 epochs = parser.parse_args().epochs
+
+# A backend announces itself when it first trains, which would break up the table.
+network(1, keras.optimizers.Adam()).fit(np.ones((1, 1)), np.ones((1, 1)), verbose=0)
 
 print(f"{'':24}{'constant rate':>18}{'with the callback':>20}")
 print(f"{'data set':15}{'Adam at':>9}" + f"{'loss':>9}{'accuracy':>10}" * 2)

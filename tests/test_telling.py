@@ -48,7 +48,7 @@ def test_it_names_the_epoch_whose_weights_come_back(restorer, capsys):
 
 def test_it_says_when_no_rate_moves_the_loss(capsys):
     line, _ = closing(capsys, make_model(), [QLearningRateScheduler()], x=0 * X + 1, batch_size=16)
-    assert f"never left its plateau near {Y.var():.2g}" in line
+    assert f"never left its plateau near {Y.var():.3g}" in line
 
 
 @given(st.floats(0.05, 20), st.floats(0.2, 5))

@@ -10,7 +10,8 @@ from keras_qlr.reports.kept_steps import kept_stretches
 __all__ = ["closing_line"]
 
 _NO_PROGRESS = 0.02
-_SETTLING_STEPS = 16  # By then a model has mostly learned to predict the mean.
+_SETTLING_STEPS = 32  # By then a model has mostly learned to predict the mean.
+_EARLY_STEPS = 128
 _FEWEST_STEPS, _FEWEST_VALIDATIONS = 100, 4  # That a diagnosis needs.
 
 
@@ -32,16 +33,16 @@ def closing_line(decisions: Sequence[Decision], restored_epoch: int | None = Non
 
 
 def _plateau(decisions: Sequence[Decision]) -> str | None:
-    """Whether the last quarter of the run was no better than the first, nor any between."""
+    """Whether the loss was the same in the early steps and in each third of the rest."""
     steps, losses, rates = (
         np.array([d[key] for d in decisions], float) for key in ("step", "loss", "rate_before")
     )
     weights = np.diff(steps, prepend=steps[0]) * (np.isfinite(losses) & (steps > _SETTLING_STEPS))
-    quarter = np.minimum(4 * (steps - steps[0]) // max(steps[-1] - steps[0], 1), 3).astype(int)
-    counts = np.bincount(quarter, weights, 4)
+    part = np.searchsorted(np.linspace(min(_EARLY_STEPS, steps[-1] / 3), steps[-1], 4)[:3], steps)
+    counts = np.bincount(part, weights, 4)
     if counts.sum() < _FEWEST_STEPS or not counts.all():
         return None
-    means = np.bincount(quarter, weights * np.nan_to_num(losses), 4) / counts
+    means = np.bincount(part, weights * np.nan_to_num(losses), 4) / counts
     if np.ptp(means) > _NO_PROGRESS * abs(means[0]):
         return None
     return (
