@@ -136,9 +136,10 @@ def table() -> str:
     for name, row in ratios.iterrows():
         cells = row.map("{:.2f}".format).replace("nan", "-")
         lines.append(f"| {name} | " + " | ".join(cells) + " |")
+    covered = search["covered"]
     return "\n".join(lines) + (
-        f"\n\nThe found rules were used in {search['won'].sum():.0f} of {len(search)} searches. The "
-        f"printed interval held in {search['covered'].sum():.0f} of {search['covered'].count()}."
+        f"\n\nThe found rules were used in {search['won'].sum():.0f} of {len(search)} searches. "
+        f"The printed interval held in {covered.sum():.0f} of {covered.count()}."
     )
 
 

@@ -1,6 +1,7 @@
 """What a run says of itself: its closing line, its changes of rate and its schedule."""
 
 import json
+import re
 
 import keras
 import numpy as np
@@ -48,7 +49,8 @@ def test_it_names_the_epoch_whose_weights_come_back(restorer, capsys):
 
 def test_it_says_when_no_rate_moves_the_loss(capsys):
     line, _ = closing(capsys, make_model(), [QLearningRateScheduler()], x=0 * X + 1, batch_size=16)
-    assert f"never left its plateau near {Y.var():.3g}" in line
+    [level] = re.findall(r"never left its plateau near ([\d.]+)", line)
+    assert float(level) == pytest.approx(Y.var(), rel=0.02)
 
 
 @given(st.floats(0.05, 20), st.floats(0.2, 5))

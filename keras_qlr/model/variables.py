@@ -16,6 +16,11 @@ def to_numpy(value: Any) -> np.ndarray:
     return shards.gathered(value) if shards.is_split(value) else ops.convert_to_numpy(value)
 
 
+def _tensor(variable: keras.Variable) -> Any:
+    """Its value as a plain tensor, without a copy."""
+    return variable.value if keras.backend.backend() == "jax" else ops.stop_gradient(variable.value)
+
+
 def _in_host_memory(tensor: Any) -> bool:
     """Whether NumPy can read it where it is. It cannot read torch's bfloat16."""
     on_cpu = "cpu" in str(tensor.device).lower() and not shards.is_split(tensor)
@@ -24,9 +29,9 @@ def _in_host_memory(tensor: Any) -> bool:
 
 def peek(variable: keras.Variable, where: tuple[slice, ...] = ()) -> np.ndarray:
     """A variable or a part of it, in place if it is in host memory. Use it before the next step."""
-    tensor = ops.convert_to_tensor(variable)
+    tensor = _tensor(variable)
     if _in_host_memory(tensor):
-        whole = np.asarray(tensor.detach() if hasattr(tensor, "detach") else tensor)
+        whole = np.asarray(tensor)
         return whole[where] if where else whole
     return to_numpy(tensor[where] if where else tensor)
 
@@ -36,7 +41,7 @@ def all_finite(variable: keras.Variable) -> bool:
     if "float" not in variable.dtype:
         return True
     tensor, kind = (
-        ops.convert_to_tensor(variable),
+        _tensor(variable),
         keras.backend.result_type(variable.dtype, "float32"),
     )
     if _in_host_memory(tensor):
@@ -47,7 +52,7 @@ def all_finite(variable: keras.Variable) -> bool:
 
 def copy_value(variable: keras.Variable, out: np.ndarray | None = None) -> np.ndarray:
     """A copy that later training cannot change. Of a split variable, it is the local part."""
-    tensor = ops.convert_to_tensor(variable)
+    tensor = _tensor(variable)
     if shards.is_split(tensor):
         out = np.zeros(shards.local_shape(tensor), tensor.dtype) if out is None else out
         shards.copy_local_part(tensor, out)
