@@ -1,6 +1,7 @@
 """What the callback costs in time and memory, on the backend that KERAS_BACKEND names.
 
     python -m benchmarks.overhead
+    python -m benchmarks.overhead --real    # the real fine-tunes; needs the `fine-tune` extra
 
 Time is that spent inside the callback's hooks, which two separate runs would be too noisy to show.
 Memory is what NumPy and Python still hold for it after a step. Run it on an idle machine.
@@ -15,67 +16,85 @@ from typing import Any
 import keras
 import numpy as np
 
+from benchmarks.quality.trainer import Trainer
+from benchmarks.quality.workloads import WORKLOADS
 from keras_qlr import QLearningRateScheduler, RulePolicy
 
-# Width and steps an epoch, by the number of weights. Each epoch takes a second or more.
-SIZES = {"10 thousand": (70, 4000), "5 million": (1580, 80), "50 million": (5000, 25)}
+# Width, steps an epoch and whether only the head trains. Each epoch takes about a second or more.
+SIZES = {
+    "10 thousand": (70, 4000, False),
+    "5 million": (1580, 80, False),
+    "50 million": (5000, 25, False),
+    "50 million, frozen": (5000, 25, True),
+}
 HOOKS = ("train_begin", "epoch_begin", "train_batch_begin", "test_begin", "epoch_end", "train_end")
 
 
-def measure(width: int, steps: int, epochs: int) -> str:
-    dense = [keras.layers.Dense(width, "relu") for _ in range(2)]
-    model = keras.Sequential([keras.Input((width,)), *dense, keras.layers.Dense(1)])
-    model.compile("adam", "mse")
-    x = np.random.default_rng(0).normal(size=(32 * steps, width)).astype("float32")
-    data = (x, x[:, :8].sum(axis=1, keepdims=True))
-    options = {"validation_data": (data[0][:64], data[1][:64]), "verbose": 0}
-    model.fit(data[0][:64], data[1][:64], **options)  # Compiles.
-    traces = getattr(model.train_function, "experimental_get_tracing_count", lambda: 0)
-    traced = traces()
+class Stopwatch:
+    """Makes callbacks for a `fit`, and adds up the time inside the scheduler."""
 
-    callback, spent = QLearningRateScheduler(), []
+    seconds = 0.0
 
-    def timed(hook: Callable[..., None]) -> Callable[..., None]:
+    def callbacks(self) -> list[keras.callbacks.Callback]:
+        callback = QLearningRateScheduler()
+        for name in HOOKS:
+            setattr(callback, f"on_{name}", self._timed(getattr(callback, f"on_{name}")))
+        # Waiting for each step keeps a backend's queued work from being charged to the callback.
+        return [callback, keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: None)]
+
+    def _timed(self, hook: Callable[..., None]) -> Callable[..., None]:
         def call(*args: Any, **kwargs: Any) -> None:
             began = time.perf_counter()
             hook(*args, **kwargs)
-            spent.append(time.perf_counter() - began)
+            self.seconds += time.perf_counter() - began
 
         return call
 
-    for name in HOOKS:
-        setattr(callback, f"on_{name}", timed(getattr(callback, f"on_{name}")))
-    # Waiting for each step here keeps a backend's queued work from being charged to the callback.
-    wait = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: None)
-    began = time.perf_counter()
-    model.fit(*data, epochs=epochs, callbacks=[callback, wait], **options)
+
+def measure(width: int, steps: int, frozen: bool, epochs: int) -> str:
+    dense = [keras.layers.Dense(width, "relu", trainable=not frozen) for _ in range(2)]
+    model = keras.Sequential([keras.Input((width,)), *dense, keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    x = np.random.default_rng(0).normal(size=(32 * steps, width)).astype("float32")
+    y = x[:, :8].sum(axis=1, keepdims=True)
+    options = {"validation_data": (x[:64], y[:64]), "verbose": 0}
+    model.fit(x[:64], y[:64], **options)  # Compiles.
+
+    watch, began = Stopwatch(), time.perf_counter()
+    model.fit(x, y, epochs=epochs, callbacks=watch.callbacks(), **options)
     wall = time.perf_counter() - began
 
-    held: list[int] = []  # After each of an epoch's two steps.
-    # Not at epoch ends: until its next step, JAX may keep the arrays of an undo as its weights.
-    watch = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda batch, logs: held.append(tracemalloc.get_traced_memory()[0])
+    held: list[int] = []  # Not at epoch ends: JAX may then keep an undo's arrays as its weights.
+    note = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda *_: held.append(tracemalloc.get_traced_memory()[0])
     )
     calm = QLearningRateScheduler(RulePolicy(()), max_lr=1e-9)
     tracemalloc.start()
-    model.fit(data[0][:64], data[1][:64], epochs=6, callbacks=[calm, watch], verbose=0)
+    model.fit(x[:64], y[:64], epochs=6, callbacks=[calm, note], verbose=0)
     tracemalloc.stop()
-    copy = sum(4 * np.prod(v.shape) for v in (*model.weights, *model.optimizer.variables))
-    memory = " | ".join(f"{size / 2**20:.1f}" for size in (copy, held[3], held[-1]))
-    return f"{wall / epochs:.1f} | {sum(spent) / wall:.1%} | {traces() - traced} | {memory}"
+    state = (*model.trainable_weights, *model.optimizer.variables)
+    memory = (sum(4 * np.prod(v.shape) for v in state), max(held))
+    sizes = " | ".join(f"{size / 2**20:.1f}" for size in memory)
+    return f"{wall / epochs:.1f} | {watch.seconds / wall:.1%} | {sizes}"
+
+
+def measure_real(name: str) -> str:
+    trainer, watch = Trainer(WORKLOADS[name]), Stopwatch()
+    trainer.run(0, epochs=1)  # Compiles.
+    outcome = trainer.run(0, callbacks=watch.callbacks)
+    return f"{outcome.seconds / outcome.epochs:.1f} | {watch.seconds / outcome.seconds:.1%} | - | -"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=10)
-    epochs = parser.parse_args().epochs
-    print(
-        "| Backend | Weights | Seconds an epoch | Callback's share | Retraces "
-        "| One copy, MiB | Held, epoch 2 | Held, epoch 6 |"
-    )
-    print("|---" * 8 + "|")
-    for name, size in SIZES.items():
-        print(f"| {keras.backend.backend()} | {name} | {measure(*size, epochs)} |", flush=True)
+    parser.add_argument("--real", action="store_true")
+    args, backend = parser.parse_args(), keras.backend.backend()
+    print("| Backend | Weights | Seconds an epoch | Callback's share | One copy | Most held |")
+    print("|---" * 6 + "|")
+    for name in ("resnet18", "minilm", "distilgpt2-lora") if args.real else SIZES:
+        row = measure_real(name) if args.real else measure(*SIZES[name], args.epochs)
+        print(f"| {backend} | {name} | {row} |", flush=True)
 
 
 if __name__ == "__main__":

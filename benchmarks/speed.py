@@ -8,9 +8,11 @@ An epoch is 16 steps of 32 rows and a validation pass. Run it on an idle machine
 
 import argparse
 import resource
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -19,6 +21,7 @@ import numpy as np
 from keras import layers
 
 from keras_qlr import learn_policy, load_policy
+from keras_qlr.data_files.datasets import read_dataset
 from keras_qlr.engine.episode import Episode
 from keras_qlr.engine.population import Engine
 from keras_qlr.jobs.workers import open_executor
@@ -99,13 +102,19 @@ def learn_speed(name: str, seconds: float) -> float:
     return sum(steps) / 16 / (time.perf_counter() - began)
 
 
-def learn_cost(rows: int, rounds: int) -> tuple[float, float]:
-    """Seconds, and this process's peak memory in MiB."""
-    began = time.perf_counter()
-    learn_policy(
-        partial(build, "Dense 16"), *make_rows("Dense 16", rows), rounds=rounds, epochs=3, verbose=0
-    )
-    return time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+def learn_cost(rows: int, rounds: int) -> tuple[float, float, float]:
+    """Seconds to read a table and to learn on it, and this process's peak memory in MiB."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "table.csv")
+        table = np.hstack(make_rows("Dense 16", rows))
+        np.savetxt(path, table, "%.5f", ",", header=",".join("abcdefghy"), comments="")
+        began = time.perf_counter()
+        dataset = read_dataset(str(path), "y")
+    read = time.perf_counter()
+    build_model = partial(build, "Dense 16")
+    learn_policy(build_model, dataset.x, dataset.y, rounds=rounds, epochs=1, verbose=0)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return read - began, time.perf_counter() - read, peak
 
 
 def main() -> None:
@@ -115,11 +124,11 @@ def main() -> None:
     parser.add_argument("--scaling", action="store_true")
     args = parser.parse_args()
     if args.scaling:
-        print("| Rows | Rounds | Seconds | Peak MiB |\n|---|---|---|---|")
-        for rows, rounds in ((10_000, 1), (100_000, 1), (10_000, 10)):
+        print("| Rows | Rounds | Reading, s | Learning, s | Peak MiB |\n" + "|---" * 5 + "|")
+        for rows, rounds in ((10_000, 1), (100_000, 1), (1_000_000, 1), (10_000, 10)):
             with open_executor(2) as fresh_process:
-                seconds, peak = fresh_process.submit(learn_cost, rows, rounds).result()
-            print(f"| {rows:,} | {rounds} | {seconds:.0f} | {peak:.0f} |", flush=True)
+                read, learn, peak = fresh_process.submit(learn_cost, rows, rounds).result()
+            print(f"| {rows:,} | {rounds} | {read:.1f} | {learn:.0f} | {peak:.0f} |", flush=True)
         return
     print(f"Epochs a second on {keras.backend.backend()}\n")
     print("| Model | `fit` | Expert's `fit` | Engine | `learn` |\n|---|---|---|---|---|")

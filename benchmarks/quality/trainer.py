@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
-from keras_qlr.model.variables import read_values, write_values
+from keras_qlr.model.variables import read_values, to_numpy, write_values
 
 from .splits import Split, split_rows
 from .workloads import Workload
@@ -76,12 +76,13 @@ class _Stage:
         model.compile(optimizer, workload.objective.loss(), metrics=metric and [metric])
         optimizer.build(model.trainable_variables)
         self.model = model
-        self.own_rate = float(read_values([optimizer.learning_rate])[0])
+        self.own_rate = float(to_numpy(optimizer.learning_rate))
         self._fresh = read_values(optimizer.variables)
 
-    def reset(self, start: float) -> None:
+    def reset(self, start: float | None) -> None:
         write_values(self.model.optimizer.variables, self._fresh)
-        self.model.optimizer.learning_rate = start * self.own_rate
+        if start is not None:
+            self.model.optimizer.learning_rate = start * self.own_rate
 
 
 class Trainer:
@@ -129,7 +130,7 @@ class Trainer:
     def run(
         self,
         seed: int,
-        start: float = 1.0,
+        start: float | None = 1.0,
         callbacks: Callbacks = list,
         epochs: int | None = None,
         validates: bool | None = None,
@@ -138,7 +139,8 @@ class Trainer:
 
         Args:
             seed: Chooses the split, the initial weights and the batch order.
-            start: The starting rate, as a multiple of the workload's own, in every ``fit``.
+            start: The starting rate, as a multiple of the workload's own, in every ``fit``. None
+                for an optimizer that has a schedule.
             callbacks: Makes a method's callbacks for each ``fit``. They come first in its list.
             epochs: Overrides the length of the main ``fit``.
             validates: Overrides whether ``fit`` is given the validation rows.

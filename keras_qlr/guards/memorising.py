@@ -15,8 +15,8 @@ class Memorising(Guard, name="memorising"):
 
     The first epoch's loss is measured on rows that the model has not seen. A fall from it may be
     mere memory, and the more inputs there are for each label, the smaller the fall that is suspect.
-    With few labels, so is all that follows once the fall has slowed. The run may then go about as
-    far again as it has come, so a task that was slow to learn keeps most of its heat.
+    With few labels, so is all that follows once the fall has slowed. How far the run may then
+    go depends on how far it has come, so a task that was slow to learn keeps more of its heat.
     """
 
     reasons = {"memorising": "the model may be learning its rows by heart, unseen by validation"}
