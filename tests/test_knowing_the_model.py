@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras import layers
 
-from keras_qlr import QLearningRateScheduler
+from keras_qlr import QLearningRateScheduler, RulePolicy
 from keras_qlr.model.history import History, history_of
 from keras_qlr.model.kernels import is_kernel, kernel_of
 from keras_qlr.model.layers import owners_in
@@ -102,3 +102,14 @@ def test_fan_in_is_what_adds_up_to_one_output(make, shape, fan_ins):
     model = keras.Model(inputs, make()(inputs))
     owned = [(v, owners_in(model)[id(v)]) for v in model.trainable_variables]
     assert [kernel_of(*pair).fan_in for pair in owned if is_kernel(*pair)] == fan_ins
+
+
+@pytest.mark.parametrize(("epochs", "factor"), [(4, (200 / 32) ** 0.3), (1, 1), (25, 1)])
+def test_a_short_run_opens_faster_unless_more_fits_may_follow(epochs, factor):
+    def opening_rate(settings):
+        callback = QLearningRateScheduler(RulePolicy((), settings))
+        fit(make_model(), [callback], epochs=epochs)
+        return callback.decisions[0]["rate"]
+
+    plain = opening_rate({"opening.short_power": 0})
+    assert opening_rate({}) == pytest.approx(factor * plain, rel=0.01)

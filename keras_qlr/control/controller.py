@@ -80,7 +80,7 @@ class Controller:
         self._after = [guard(values) for guard in guards.AFTER_RECORDING]
         self.opening, self.not_finite = self._guard(Opening), self._guard(NotFinite)
         self.setback, self._collapse = self._guard(Setback), self._guard(Collapse)
-        first = self.opening.begin(self.rates.base, profile, self.optimizer, self.clock.planned)
+        first = self.opening.begin(self.rates.base, profile, self.optimizer, self.clock)
         self.rates.base = np.clip(first, *plan.bounds)
 
     def rate(self, measuring: bool = True) -> np.ndarray:

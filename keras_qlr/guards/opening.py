@@ -3,6 +3,7 @@
 import numpy as np
 
 from keras_qlr.guards.guard import Guard, Intervention
+from keras_qlr.observation.clock import Clock
 from keras_qlr.observation.envelope import MEAN_ENVELOPE
 from keras_qlr.observation.parts import setting, state
 from keras_qlr.observation.profile import OptimizerScale, Profile
@@ -12,6 +13,7 @@ _MOST_CHECKS = 8
 _FEWEST_STEPS = 16  # A shorter run cannot spare one, so it measures a step at the user's rate.
 _SEARCH_FACTOR = 30  # On a rate so low that the step was lost in rounding.
 _USUAL_DEPTH, _USUAL_STEPS = 3, 600
+_SHORT_RUN = 200  # Under this many steps, the way that the weights can go is what limits a run.
 _LONGEST_RUN = 4000  # Of those that the settings are tuned on. Longer runs count as this long.
 
 
@@ -39,6 +41,7 @@ class Opening(Guard, name="opening"):
         0.55, 0, 2, "A new model's speed falls as (kernels / 3) to this power", 0.5
     )
     length_power = setting(0.1, 0, 2, "It also falls as (the run's steps / 600) to this power", 0.6)
+    short_power = setting(0.3, 0, 1, "Under 200 steps, any speed rises as (200 / steps) to this")
     trust = setting(0.8, 0, 1, "How far a pretrained model's base moves to a user's rate near it")
     highest = setting(0.3, 0.01, 100, "The highest opening rate, in the optimizer's unit", 0.5)
     step_power = setting(0.75, 0.5, 1, "A move over n steps is taken to be n to this power of one")
@@ -52,17 +55,22 @@ class Opening(Guard, name="opening"):
     checks_left = state(0)
 
     def begin(
-        self, rate: np.ndarray, profile: Profile, scale: OptimizerScale, steps: int
+        self, rate: np.ndarray, profile: Profile, scale: OptimizerScale, clock: Clock
     ) -> np.ndarray:
         """From the user's rate and the run's planned length, the rate of the first step."""
+        steps = clock.planned
         self.anchor, self.users_base = rate, rate / MEAN_ENVELOPE
         pretrained = self.pretrained * (self.new_head if profile.new_head else 1)
         pretrained = pretrained * (self.pretrained_batch_norm if profile.batch_norm else 1)
         fresh = self.fresh * (self.batch_norm if profile.batch_norm else 1)
         fresh = fresh / (max(profile.depth, 2) / _USUAL_DEPTH) ** self.depth_power
-        fresh = fresh / (np.clip(steps, 200, _LONGEST_RUN) / _USUAL_STEPS) ** self.length_power
-        self.speed = scale.pace * (pretrained if profile.pretrained else fresh)
-        self.slowest = scale.pace * pretrained if profile.unsure else self.speed
+        length = np.clip(steps, _SHORT_RUN, _LONGEST_RUN)
+        fresh = fresh / (length / _USUAL_STEPS) ** self.length_power
+        pace = scale.pace
+        if clock.epochs > 1 and clock.epoch_steps:  # A lone epoch may be the first of many fits.
+            pace = pace * max(_SHORT_RUN / max(steps, _FEWEST_STEPS), 1) ** self.short_power
+        self.speed = pace * (pretrained if profile.pretrained else fresh)
+        self.slowest = pace * pretrained if profile.unsure else self.speed
         self.checks_left = _MOST_CHECKS * (self.speed > 0)
         measurable = steps >= _FEWEST_STEPS and not profile.half_precision
         return np.where((self.speed > 0) & measurable, scale.small_rate, rate)

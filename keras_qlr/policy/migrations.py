@@ -41,6 +41,7 @@ _SETTINGS_OF_VERSION_1: dict[str, dict[str, float]] = {
         "length_power": 0,
         "new_head": 2,
         "pretrained_batch_norm": 1,
+        "short_power": 0,
         "step_power": 0.75,
         "trust": 0,
     },
