@@ -42,6 +42,8 @@ START = RulePolicy(
 _CLIMBING: Condition = {"progress": (None, 0.3), "gain": (None, 3000)}
 _FLAT: Condition = {"loss_left": (0.9, None), "loss_change": (-0.05, 0.05), "steps": (12, None)}
 _SLOW: Condition = {"loss_left": (0.6, None), "loss_change": (-0.2, 0.05), "steps": (6, None)}
+_STILL: Condition = {"loss_change": (-0.02, 0.02), "steps": (12, None)}
+_FROM_FAR_BELOW: Condition = {"gain": (100, 3000), "progress": (None, 0.45)}
 _JUMPED: Condition = {"scaled_change": (0.7, None), "steps": (24, None), "loss_left": (0.03, None)}
 
 # Without an opening, the warm-up is a search for the rate: it climbs until the loss falls fast.
@@ -51,7 +53,9 @@ LOSS_ONLY_START = RulePolicy(
         Rule({"loss_left": (1.2, None), "steps": (6, None)}, "undo and x0.1"),
         Rule({**_JUMPED, "progress": (None, 0.6)}, "x0.3"),
         Rule({**_CLIMBING, **_FLAT, "gain": (None, 20)}, "x10"),
+        Rule({**_CLIMBING, **_SLOW, **_STILL, "gain": (None, 200)}, "x10"),
         Rule({**_CLIMBING, **_SLOW}, "x3"),
+        Rule({**_FROM_FAR_BELOW, "loss_change": (-0.4, -0.01), "loss_left": (0.3, None)}, "x1.7"),
         Rule({"loss_change": (-0.2, -0.01), "gain": (8, None), "progress": (None, 0.45)}, "x1.7"),
         Rule({**_CLIMBING, "loss_change": (-0.2, -0.02), "loss_trend": (None, -0.04)}, "x1.7"),
     ],
