@@ -237,6 +237,8 @@ NAMES = (
 
 @pytest.mark.parametrize("name", [name for name in NAMES.split() if hasattr(optimizers, name)])
 def test_every_built_in_optimizer(name):
+    if (name, BACKEND, keras.version()) == ("Muon", "tensorflow", "3.12.0"):
+        pytest.skip("Keras's own Muon cannot take a step there, with or without a callback")
     model = make_model(getattr(optimizers, name)(1e-5))
     fit(model, [QLearningRateScheduler()], epochs=15)
     assert error(model) < 2 * GOOD

@@ -47,8 +47,10 @@ def test_it_names_the_epoch_whose_weights_come_back(restorer, capsys):
     assert "Validation was never clearly better" in line
 
 
-def test_it_says_when_no_rate_moves_the_loss(capsys):
-    line, _ = closing(capsys, make_model(), [QLearningRateScheduler()], x=0 * X + 1, batch_size=16)
+@pytest.mark.parametrize("seed", range(3))
+def test_it_says_when_no_rate_moves_the_loss(seed, capsys):
+    model = make_model(seed=seed)
+    line, _ = closing(capsys, model, [QLearningRateScheduler()], x=0 * X + 1, batch_size=16)
     [level] = re.findall(r"never left its plateau near ([\d.]+)", line)
     assert float(level) == pytest.approx(Y.var(), rel=0.02)
 

@@ -10,6 +10,7 @@ from keras_qlr.reports.kept_steps import kept_stretches
 __all__ = ["closing_line"]
 
 _NO_PROGRESS = 0.02
+_MOST_NOISE = 0.1  # The share of a plateau's loss that a high rate may add to it.
 _SETTLING_STEPS = 32  # By then a model has mostly learned to predict the mean.
 _EARLY_STEPS = 128
 _FEWEST_STEPS, _FEWEST_VALIDATIONS = 100, 4  # That a diagnosis needs.
@@ -33,17 +34,25 @@ def closing_line(decisions: Sequence[Decision], restored_epoch: int | None = Non
 
 
 def _plateau(decisions: Sequence[Decision]) -> str | None:
-    """Whether the loss was the same in the early steps and in each third of the rest."""
+    """Whether the loss ended at its early level, and was plainly below it in no third of the rest.
+
+    Steps just after a start, or after starting over, do not set a level. But a small fall to where
+    they had already been is no progress.
+    """
     steps, losses, rates = (
         np.array([d[key] for d in decisions], float) for key in ("step", "loss", "rate_before")
     )
-    weights = np.diff(steps, prepend=steps[0]) * (np.isfinite(losses) & (steps > _SETTLING_STEPS))
+    starts = [0, *(d["step"] * (d["cause"] == "collapsed") for d in decisions[:-1])]
+    settled = steps > np.maximum.accumulate(starts) + _SETTLING_STEPS
+    weights = np.diff(steps, prepend=steps[0]) * (np.isfinite(losses) & settled)
     part = np.searchsorted(np.linspace(min(_EARLY_STEPS, steps[-1] / 3), steps[-1], 4)[:3], steps)
-    counts = np.bincount(part, weights, 4)
-    if counts.sum() < _FEWEST_STEPS or not counts.all():
+    counts = np.bincount(part, weights)
+    if steps[-1] < _SETTLING_STEPS + _FEWEST_STEPS or not (counts[0] and counts[1:].any()):
         return None
-    means = np.bincount(part, weights * np.nan_to_num(losses), 4) / counts
-    if np.ptp(means) > _NO_PROGRESS * abs(means[0]):
+    means = np.bincount(part, weights * np.nan_to_num(losses))[counts > 0] / counts[counts > 0]
+    first, size = means[0], abs(means[0])
+    level = max(np.nanmin([first, *losses[~settled]]), first - _MOST_NOISE * size)
+    if means.min() < level - _NO_PROGRESS * size or means[-1] > first + _NO_PROGRESS * size:
         return None
     return (
         f"The loss never left its plateau near {means[-1]:.3g} at any rate from "
