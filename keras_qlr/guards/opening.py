@@ -41,7 +41,7 @@ class Opening(Guard, name="opening"):
         0.55, 0, 2, "A new model's speed falls as (kernels / 3) to this power", 0.5
     )
     length_power = setting(0.1, 0, 2, "It also falls as (the run's steps / 600) to this power", 0.6)
-    short_power = setting(0.3, 0, 1, "Under 200 steps, any speed rises as (200 / steps) to this")
+    short_power = setting(0.3, 0, 1, "Under 200 steps, it rises as (200 / steps) to this power")
     trust = setting(0.8, 0, 1, "How far a pretrained model's base moves to a user's rate near it")
     highest = setting(0.3, 0.01, 100, "The highest opening rate, in the optimizer's unit", 0.5)
     step_power = setting(0.75, 0.5, 1, "A move over n steps is taken to be n to this power of one")
@@ -66,14 +66,22 @@ class Opening(Guard, name="opening"):
         fresh = fresh / (max(profile.depth, 2) / _USUAL_DEPTH) ** self.depth_power
         length = np.clip(steps, _SHORT_RUN, _LONGEST_RUN)
         fresh = fresh / (length / _USUAL_STEPS) ** self.length_power
-        pace = scale.pace
-        if clock.epochs > 1 and clock.epoch_steps:  # A lone epoch may be the first of many fits.
-            pace = pace * max(_SHORT_RUN / max(steps, _FEWEST_STEPS), 1) ** self.short_power
+        pace = scale.pace * self._haste(scale, clock)
         self.speed = pace * (pretrained if profile.pretrained else fresh)
         self.slowest = pace * pretrained if profile.unsure else self.speed
         self.checks_left = _MOST_CHECKS * (self.speed > 0)
         measurable = steps >= _FEWEST_STEPS and not profile.half_precision
         return np.where((self.speed > 0) & measurable, scale.small_rate, rate)
+
+    def _haste(self, scale: OptimizerScale, clock: Clock) -> np.ndarray | float:
+        """The factor on the speed of a short run.
+
+        Steps that follow the gradient blow up at the same rate however short the run is.
+        """
+        if clock.epochs == 1 or not clock.epoch_steps:  # More may follow than is planned.
+            return 1.0
+        shortness = max(_SHORT_RUN / max(clock.planned, _FEWEST_STEPS), 1)
+        return np.where(np.isinf(scale.unit(np.ones(1))), shortness**self.short_power, 1)
 
     def misjudge(self, factor: float) -> None:
         """Aim for a speed that is off by `factor`, for practice."""
