@@ -53,7 +53,7 @@ LOSS_ONLY_START = RulePolicy(
         Rule({"loss_left": (1.2, None), "steps": (6, None)}, "undo and x0.1"),
         Rule({**_JUMPED, "progress": (None, 0.6)}, "x0.3"),
         Rule({**_CLIMBING, **_FLAT, "gain": (None, 20)}, "x10"),
-        Rule({**_CLIMBING, **_SLOW, **_STILL, "gain": (None, 200)}, "x10"),
+        Rule({**_CLIMBING, **_SLOW, **_STILL, "gain": (None, 20)}, "x10"),
         Rule({**_CLIMBING, **_SLOW}, "x3"),
         Rule({**_FROM_FAR_BELOW, "loss_change": (-0.4, -0.01), "loss_left": (0.3, None)}, "x1.7"),
         Rule({"loss_change": (-0.2, -0.01), "gain": (8, None), "progress": (None, 0.45)}, "x1.7"),
