@@ -40,7 +40,7 @@ class Stopwatch:
         for name in HOOKS:
             setattr(callback, f"on_{name}", self._timed(getattr(callback, f"on_{name}")))
         # Waiting for each step keeps a backend's queued work from being charged to the callback.
-        return [callback, keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: None)]
+        return [callback, keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: None)]
 
     def _timed(self, hook: Callable[..., None]) -> Callable[..., None]:
         def call(*args: Any, **kwargs: Any) -> None:
@@ -66,7 +66,7 @@ def measure(width: int, steps: int, frozen: bool, epochs: int) -> str:
 
     held: list[int] = []  # Not at epoch ends: JAX may then keep an undo's arrays as its weights.
     note = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: held.append(tracemalloc.get_traced_memory()[0])
+        on_train_batch_end=lambda *_, **__: held.append(tracemalloc.get_traced_memory()[0])
     )
     calm = QLearningRateScheduler(RulePolicy(()), max_lr=1e-9)
     tracemalloc.start()
