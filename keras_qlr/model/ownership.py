@@ -4,7 +4,7 @@ import keras
 import numpy as np
 
 from keras_qlr.model.layers import owners_in
-from keras_qlr.model.variables import copy_value, read_values
+from keras_qlr.model.variables import read_values
 
 __all__ = ["Ownership"]
 
@@ -41,10 +41,6 @@ class Ownership:
         if self._before is None:
             self._before = read_values(self._unsure)
             return
-        pairs = zip(self._unsure, self._before, strict=True)
-        self.users = {
-            id(v)
-            for v, before in pairs
-            if before.size == 1 or np.array_equal(copy_value(v), before)
-        }
+        changes = zip(self._unsure, self._before, read_values(self._unsure), strict=True)
+        self.users = {id(v) for v, old, new in changes if old.size == 1 or np.array_equal(old, new)}
         self._watches, self._before = False, None

@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_qlr.model.optimizers import leaf_optimizers, rate_variables, state_variables, steps_taken
 from keras_qlr.model.ownership import Ownership
-from keras_qlr.model.variables import all_finite, copy_value, read_values, write_values
+from keras_qlr.model.variables import all_finite, read_values, write_values
 
 __all__ = ["Snapshot", "start_averages"]
 
@@ -34,8 +34,7 @@ class Snapshot:
 
     def save(self) -> None:
         self._leave_lent_arrays()
-        for place, variable in self._variables.items():
-            copy_value(variable, out=self.values[place])
+        read_values([*self._variables.values()], out=[*self.values.values()])
 
     def lend(self) -> dict[int, np.ndarray]:
         """Values for a later `load`. They take no memory of their own until the next `save`, and
@@ -60,18 +59,18 @@ class Snapshot:
         for place, variable in self._variables.items():
             is_count = not variable.shape and variable.dtype.startswith("int")
             if (counts or not is_count) and (
-                not self._is_users(variable) or not all_finite(variable)
+                not self._is_users(variable) or not all_finite([variable])
             ):
                 write_values([variable], [self.values[place]])
 
     def model_is_finite(self) -> bool:
-        return all(map(all_finite, self._variables.values()))
+        return all_finite([*self._variables.values()])
 
     def user_changed_a_variable(self) -> bool:
         """Whether one of the user's own variables differs from its value in the snapshot."""
         return any(
             self._is_users(variable)
-            and not np.array_equal(copy_value(variable), self.values[place])
+            and not np.array_equal(read_values([variable])[0], self.values[place])
             for place, variable in self._variables.items()
         )
 

@@ -1,6 +1,9 @@
 """Moving values between a backend's variables and host memory."""
 
-from collections.abc import Sequence
+import math
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -9,7 +12,10 @@ from keras import ops
 
 from keras_qlr.model import shards
 
-__all__ = ["all_finite", "copy_value", "peek", "read_values", "to_numpy", "write_values"]
+__all__ = ["all_finite", "peek", "read_values", "to_numpy", "write_values"]
+
+_THREADS_FROM = 2**22  # Numbers in all.
+_MOST_THREADS = 8
 
 
 def to_numpy(value: Any) -> np.ndarray:
@@ -36,35 +42,42 @@ def peek(variable: keras.Variable, where: tuple[slice, ...] = ()) -> np.ndarray:
     return to_numpy(tensor[where] if where else tensor)
 
 
-def all_finite(variable: keras.Variable) -> bool:
-    """By their sum, which is one pass where they are. Values so large that it overflows fail."""
-    if "float" not in variable.dtype:
-        return True
-    tensor, kind = (
-        _tensor(variable),
-        keras.backend.result_type(variable.dtype, "float32"),
-    )
-    if _in_host_memory(tensor):
-        with np.errstate(all="ignore"):
-            return bool(np.isfinite(np.einsum("i->", peek(variable).ravel(), dtype=kind)))
-    return bool(np.isfinite(to_numpy(ops.sum(ops.cast(tensor, kind)))))
+def all_finite(variables: Sequence[keras.Variable]) -> bool:
+    """By their sums, which take one pass where they are. A sum that overflows fails."""
+    tensors = [_tensor(variable) for variable in variables if "float" in variable.dtype]
+    # A device is given all its work before the first result is waited for.
+    sums = [ops.sum(ops.cast(t, _wide(t))) for t in tensors if not _in_host_memory(t)]
+    near = [np.asarray(tensor) for tensor in tensors if _in_host_memory(tensor)]
+    return bool(np.isfinite([*_each(_sum, near), *map(to_numpy, sums)]).all())
 
 
-def copy_value(variable: keras.Variable, out: np.ndarray | None = None) -> np.ndarray:
-    """A copy that later training cannot change. Of a split variable, it is the local part."""
-    tensor = _tensor(variable)
+def _wide(tensor: Any) -> str:
+    return "float64" if "float64" in str(tensor.dtype) else "float32"
+
+
+@np.errstate(all="ignore")
+def _sum(values: np.ndarray) -> float:
+    return np.einsum("i->", values.ravel(), dtype=_wide(values))
+
+
+def read_values(
+    variables: Sequence[keras.Variable], out: Sequence[np.ndarray] | None = None
+) -> list[np.ndarray]:
+    """Copies that later training cannot change. Of a split variable, it is the local part."""
+    tensors = [_tensor(variable) for variable in variables]
+    return _each(_copy, tensors, out or [None] * len(tensors))
+
+
+def _copy(tensor: Any, out: np.ndarray | None) -> np.ndarray:
     if shards.is_split(tensor):
         out = np.zeros(shards.local_shape(tensor), tensor.dtype) if out is None else out
         shards.copy_local_part(tensor, out)
-    elif out is None:
-        out = np.array(peek(variable))
-    else:
-        np.copyto(out, peek(variable))
+        return out
+    values = np.asarray(tensor) if _in_host_memory(tensor) else to_numpy(tensor)
+    if out is None:
+        return np.array(values)
+    np.copyto(out, values)
     return out
-
-
-def read_values(variables: Sequence[keras.Variable]) -> list[np.ndarray]:
-    return [copy_value(variable) for variable in variables]
 
 
 def write_values(variables: Sequence[keras.Variable], values: Sequence[np.ndarray]) -> None:
@@ -73,3 +86,11 @@ def write_values(variables: Sequence[keras.Variable], values: Sequence[np.ndarra
             variable.assign(shards.from_local_part(value, variable.value))
         else:
             variable.assign(np.array(value))  # A backend may adopt the array and train in it.
+
+
+def _each(function: Callable[..., Any], tensors: Sequence[Any], *more: Sequence[Any]) -> list[Any]:
+    """`map`, on several cores if the tensors are large. Training is waiting, so they are free."""
+    if sum(math.prod(tensor.shape) for tensor in tensors) < _THREADS_FROM:
+        return list(map(function, tensors, *more))
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        return list(pool.map(function, tensors, *more))
