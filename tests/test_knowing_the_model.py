@@ -104,11 +104,16 @@ def test_fan_in_is_what_adds_up_to_one_output(make, shape, fan_ins):
     assert [kernel_of(*pair).fan_in for pair in owned if is_kernel(*pair)] == fan_ins
 
 
-@pytest.mark.parametrize(("epochs", "factor"), [(4, (200 / 32) ** 0.3), (1, 1), (25, 1)])
-def test_a_short_run_opens_faster_unless_more_fits_may_follow(epochs, factor):
+@pytest.mark.parametrize(
+    ("optimizer", "epochs", "factor"),
+    [("adam", 4, (200 / 32) ** 0.3), ("adam", 1, 1), ("adam", 25, 1), ("sgd", 4, 1)],
+)
+def test_a_short_run_opens_faster_unless_more_fits_may_follow_or_it_could_blow_up(
+    optimizer, epochs, factor
+):
     def opening_rate(settings):
         callback = QLearningRateScheduler(RulePolicy((), settings))
-        fit(make_model(), [callback], epochs=epochs)
+        fit(make_model(optimizer), [callback], epochs=epochs)
         return callback.decisions[0]["rate"]
 
     plain = opening_rate({"opening.short_power": 0})

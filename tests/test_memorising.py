@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 from keras import layers
-from sklearn.datasets import make_moons
+from sklearn.datasets import load_diabetes, make_moons
 
 from keras_qlr import QLearningRateScheduler, Rule, RulePolicy
 from keras_qlr.model.kernels import probe_of
@@ -20,14 +20,16 @@ def noisy_rows(rows=2256):
     return x, (2 * x[:, :2].sum(axis=1) + rng.logistic(size=rows) > 0).astype("float32")
 
 
-def run(data, callbacks, epochs=20, **options):
+def run(data, callbacks, epochs=20, regression=False, **options):
     """Train on 256 rows, and return the loss on the others."""
     x, y = data
     keras.utils.set_random_seed(0)
-    model = keras.Sequential(
-        [keras.Input(x.shape[1:]), layers.Dense(32, "relu"), layers.Dense(1, "sigmoid")]
+    body = (
+        [layers.Dense(64, "relu") for _ in range(2)] if regression else [layers.Dense(32, "relu")]
     )
-    model.compile("adam", "binary_crossentropy")
+    head = layers.Dense(1, None if regression else "sigmoid")
+    model = keras.Sequential([keras.Input(x.shape[1:]), *body, head])
+    model.compile("adam", "mse" if regression else "binary_crossentropy")
     model.fit(x[:256], y[:256], epochs=epochs, callbacks=callbacks, verbose=0, **options)
     return model.evaluate(x[256:], y[256:], batch_size=len(y), verbose=0)
 
@@ -36,6 +38,25 @@ def test_without_validation_noisy_rows_end_no_worse_than_with_no_callback():
     plain = run(noisy_rows(), [])
     assert run(noisy_rows(), [QLearningRateScheduler()]) < 1.05 * plain
     assert run(noisy_rows(), [QLearningRateScheduler(UNGUARDED)]) > 1.2 * plain
+
+
+def test_so_does_a_noisy_regression():
+    data = [
+        (part - part.mean(axis=0)) / part.std(axis=0) for part in load_diabetes(return_X_y=True)
+    ]
+    plain, guarded, unguarded = (
+        run(data, callbacks, regression=True)
+        for callbacks in ([], [QLearningRateScheduler()], [QLearningRateScheduler(UNGUARDED)])
+    )
+    assert guarded < 1.05 * plain and unguarded > 1.1 * plain
+
+
+def test_a_regression_with_many_rows_for_each_input_keeps_its_gain():
+    x = np.random.default_rng(0).uniform(-2, 2, (1256, 2))
+    data = x, np.sin(2 * x[:, 0]) * x[:, 1]
+    assert run(data, [QLearningRateScheduler()], regression=True) < 0.5 * run(
+        data, [], regression=True
+    )
 
 
 def test_a_small_task_with_few_inputs_keeps_its_gain():

@@ -44,7 +44,7 @@ class Limits(Guard, name="limits"):
     def _stable(self, view: View) -> np.ndarray:
         """The ceiling that the optimizer's unit sets. It is infinite without a unit."""
         unit = view.optimizer.unit(view.losses.highest)
-        if not (view.closes and view.probe and np.isfinite(unit).any()):
+        if not (view.closes and view.probe and view.optimizer.has_unit):
             return self.highest * unit
         highest = np.where(plainly_cold(view), self.cold_highest, self.highest)
         # Steps that follow the gradient blow up without warning, even as the loss falls.

@@ -17,6 +17,9 @@ class Memorising(Guard, name="memorising"):
     mere memory, and the more inputs there are for each label, the smaller the fall that is suspect.
     With few labels, so is all that follows once the fall has slowed. How far the run may then
     go depends on how far it has come, so a task that was slow to learn keeps more of its heat.
+
+    Other losses suffer less, and gain more from a close fit. They are only suspect where they level
+    off high, as noisy labels make them, and the run then goes as far as the user's rate would.
     """
 
     reasons = {"memorising": "the model may be learning its rows by heart, unseen by validation"}
@@ -37,6 +40,10 @@ class Memorising(Guard, name="memorising"):
     fewest_rows = setting(32, 0, 1e6, "The validation rows that can clear a run of suspicion")
     usual = setting(0.6, 0, 100, "The least mean rate that is left, over Keras's default")
     enough_rows = setting(200, 0, 1e6, "The validation rows that make all this needless")
+    least_capacity = setting(0.008, 0, 1e6, "The capacity from which other losses are watched too")
+    level = setting(0.15, 0, 1, "The fall against its trend under which such a loss is level")
+    noisy = setting(0.35, 0, 1, "The share of the first epoch's loss above which a level is noise")
+    unlearned = setting(0.7, 0, 1, "The share above which it is a plateau instead")
 
     way = state(0)  # The sum of the rates so far.
     height = state(np.inf)
@@ -47,20 +54,27 @@ class Memorising(Guard, name="memorising"):
         self.way = self.way + view.base * view.envelope * reading.steps * ~view.undo
         if reading.validation:
             self.validation_rows = np.full_like(self.way, reading.validation.rows)
-        if not (view.closes and view.profile.cross_entropy) or clock.finished:
+        if not view.closes or clock.finished:
             return None
         rows = np.nan_to_num(self.validation_rows, nan=np.inf if view.validates else 0)
         unseen = (rows < self.enough_rows) & (self.most_left > 0)
         unseen &= labels.compute(view) >= self.fewest_labels
+        if not view.profile.cross_entropy:
+            unseen &= (not view.validates) & (capacity.compute(view) >= self.least_capacity)
         begins = unseen & np.isinf(self.height) & ~view.undo
         if begins.any() and clock.epoch > 1:
             self.height = np.where(begins & self._suspect(view), self._allowed(view), self.height)
         factor = np.minimum(self.height / view.base, 1)
         exposed = unseen & (not view.validates) & (capacity.compute(view) > self.no_raise)
+        exposed &= view.profile.cross_entropy
         ceiling = np.minimum(self.height, np.where(exposed, view.base, np.inf))
         return Intervention(factor < 0.99, "memorising", factor, ceiling=ceiling)
 
     def _suspect(self, view: View) -> np.ndarray:
+        if not view.profile.cross_entropy:
+            left = view.losses.window_loss / view.losses.first_epoch_loss
+            level = loss_trend.compute(view) > -self.level
+            return level & (self.noisy < left) & (left < self.unlearned)
         share = self.left * capacity.compute(view) ** self.capacity_power
         slowed = (labels.compute(view) < self.few_labels) & (loss_trend.compute(view) > -self.slow)
         share = np.where(slowed, self.most_left, np.minimum(share, self.most_left))
@@ -71,11 +85,13 @@ class Memorising(Guard, name="memorising"):
 
     def _allowed(self, view: View) -> np.ndarray:
         """The base under which the rest of a linear decay goes as far as the run may."""
-        clock = view.clock
+        clock, usual_rate = view.clock, np.full_like(self.way, view.optimizer.default_rate)
+        if not view.profile.cross_entropy:
+            usual_rate = np.maximum(usual_rate, view.opening.users_base * MEAN_ENVELOPE)
         way_left = self.way * self.further / capacity.compute(view) ** self.further_power
-        way_left = np.maximum(way_left, view.optimizer.default_rate * clock.planned - self.way)
+        way_left = np.maximum(way_left, usual_rate * clock.planned - self.way)
         base = way_left * 2 * clock.planned / (clock.planned - clock.position) ** 2
-        return np.maximum(base, self.usual * view.optimizer.default_rate / MEAN_ENVELOPE)
+        return np.maximum(base, self.usual * usual_rate / MEAN_ENVELOPE)
 
     def start_over(self, where: np.ndarray) -> None:
         self._forget(where, "way", "height")

@@ -78,10 +78,10 @@ class Opening(Guard, name="opening"):
 
         Steps that follow the gradient blow up at the same rate however short the run is.
         """
-        if clock.epochs == 1 or not clock.epoch_steps:  # More may follow than is planned.
+        may_go_on = clock.epochs == 1 or not clock.epoch_steps
+        if may_go_on or scale.has_unit:
             return 1.0
-        shortness = max(_SHORT_RUN / max(clock.planned, _FEWEST_STEPS), 1)
-        return np.where(np.isinf(scale.unit(np.ones(1))), shortness**self.short_power, 1)
+        return max(_SHORT_RUN / max(clock.planned, _FEWEST_STEPS), 1) ** self.short_power
 
     def misjudge(self, factor: float) -> None:
         """Aim for a speed that is off by `factor`, for practice."""

@@ -22,7 +22,7 @@ def own_spreads(profile: Profile, stops_early: bool = False) -> dict[str, float]
 
     These are wider than the mix's: one model's best opening is often three times off the usual.
     """
-    has_unit = profile.optimizer in ("SGD", "Adagrad", "Adadelta")
+    has_unit = f"optimizer.{profile.optimizer.lower()}_unit" in SETTINGS
     spreads = {
         "opening.fresh": 1.1 * (not profile.pretrained),
         "opening.pretrained": 1.2 * (profile.pretrained or profile.unsure),

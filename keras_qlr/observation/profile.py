@@ -52,6 +52,8 @@ class OptimizerScale(Part, name="optimizer"):
     sgd_unit = setting(1, 0.01, 1e4, _UNIT.format("SGD") + ", times (1 - momentum)")
     adagrad_unit = setting(10, 0.01, 1e4, _UNIT.format("Adagrad"))
     adadelta_unit = setting(100, 0.01, 1e4, _UNIT.format("Adadelta"))
+    harmless = setting(0.02, 0, 1, "The share of the first loss by which a solved task's may jump")
+    harmless_with_unit = setting(0.005, 0, 1, "The same under an optimizer that has a unit")
 
     steps = state(0)  # The optimizer's own count, which an undo rewinds.
     saved_steps = state(0)
@@ -65,9 +67,12 @@ class OptimizerScale(Part, name="optimizer"):
         share = max(1 - profile.momentum, 0.01) if kind in ("sgd", "rmsprop") else 1.0
         self.pace = getattr(self, f"{kind}_pace") * share**self.momentum_power
         self.default_rate = 0.01 if kind == "sgd" else 0.001  # Keras's.
+        self.has_unit = hasattr(self, f"{kind}_unit")
         self._unit = getattr(self, f"{kind}_unit", np.inf) * share
+        # Steps of a fixed size calm down after a jump. Those that follow the gradient grow with it.
+        self.harmless_share = self.harmless_with_unit if self.has_unit else self.harmless
         # Too low to harm any model, and high enough to move 32-bit weights measurably.
-        self.small_rate = np.where(np.isfinite(self._unit), 1e-4 * self._unit, 1e-5)
+        self.small_rate = np.where(self.has_unit, 1e-4 * self._unit, 1e-5)
         self.small_rate *= max(profile.warm_up_steps / (profile.steps_taken + 1), 1)
 
     def unit(self, loss: np.ndarray) -> np.ndarray:

@@ -82,10 +82,10 @@ class View:
 
     @cached_property
     def harmless_zero(self) -> np.ndarray:
-        """The zero for jumps of the loss. It is 0.5% of the first loss below the usual one, as a
-        solved task's loss jumps about harmlessly."""
+        """The zero for jumps of the loss. It is a little below the usual one, as a solved task's
+        loss jumps about harmlessly."""
         zero = loss_zero(self.losses.lowest, np.fmax(self.losses.highest, self.loss))
-        return zero - 0.005 * (self.losses.highest - zero)
+        return zero - self.optimizer.harmless_share * (self.losses.highest - zero)
 
     @cached_property
     def rise(self) -> np.ndarray:
