@@ -2,6 +2,7 @@
 
     python -m benchmarks.overhead
     python -m benchmarks.overhead --real    # the real fine-tunes; needs the `fine-tune` extra
+    python -m benchmarks.overhead --large   # models that keep a GPU busy
 
 Time is that spent inside the callback's hooks, which two separate runs would be too noisy to show.
 Memory is what NumPy and Python still hold for it after a step. Run it on an idle machine.
@@ -11,22 +12,18 @@ import argparse
 import time
 import tracemalloc
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
+from keras import layers
 
 from benchmarks.quality.trainer import Trainer
 from benchmarks.quality.workloads import WORKLOADS
 from keras_qlr import QLearningRateScheduler, RulePolicy
 
-# Width, steps an epoch and whether only the head trains. Each epoch takes about a second or more.
-SIZES = {
-    "10 thousand": (70, 4000, False),
-    "5 million": (1580, 80, False),
-    "50 million": (5000, 25, False),
-    "50 million, frozen": (5000, 25, True),
-}
+Job = tuple[keras.Model, np.ndarray, np.ndarray]
 HOOKS = ("train_begin", "epoch_begin", "train_batch_begin", "test_begin", "epoch_end", "train_end")
 
 
@@ -51,12 +48,43 @@ class Stopwatch:
         return call
 
 
-def measure(width: int, steps: int, frozen: bool, epochs: int) -> str:
-    dense = [keras.layers.Dense(width, "relu", trainable=not frozen) for _ in range(2)]
-    model = keras.Sequential([keras.Input((width,)), *dense, keras.layers.Dense(1)])
-    model.compile("adam", "mse")
+def dense(width: int, steps: int, frozen: bool = False) -> Job:
+    hidden = [layers.Dense(width, "relu", trainable=not frozen) for _ in range(2)]
     x = np.random.default_rng(0).normal(size=(32 * steps, width)).astype("float32")
-    y = x[:, :8].sum(axis=1, keepdims=True)
+    model = keras.Sequential([keras.Input((width,)), *hidden, layers.Dense(1)])
+    return model, x, x[:, :8].sum(axis=1, keepdims=True)
+
+
+def encoder(width: int, blocks: int, steps: int) -> Job:
+    """A transformer on rows of 128 tokens."""
+    tokens = keras.Input((128,), dtype="int32")
+    state = layers.Embedding(30_000, width)(tokens)
+    for _ in range(blocks):
+        normed = layers.LayerNormalization()(state)
+        state += layers.MultiHeadAttention(width // 64, 64)(normed, normed)
+        hidden = layers.Dense(4 * width, "gelu")(layers.LayerNormalization()(state))
+        state += layers.Dense(width)(hidden)
+    pooled = layers.GlobalAveragePooling1D()(layers.LayerNormalization()(state))
+    x = np.random.default_rng(0).integers(1000, size=(32 * steps, 128), dtype="int32")
+    return keras.Model(tokens, layers.Dense(1)(pooled)), x, (x.mean(1, keepdims=True) - 500) / 25
+
+
+SIZES = {  # Each epoch takes about a second or more on two cores.
+    "10 thousand": partial(dense, 70, steps=4000),
+    "5 million": partial(dense, 1580, steps=80),
+    "50 million": partial(dense, 5000, steps=25),
+    "50 million, frozen": partial(dense, 5000, steps=25, frozen=True),
+}
+LARGE = {
+    "5 million": partial(dense, 1580, steps=2000),
+    "50 million": partial(dense, 5000, steps=1000),
+    "108 million, transformer": partial(encoder, 768, blocks=12, steps=250),
+}
+
+
+def measure(job: Job, epochs: int) -> str:
+    model, x, y = job
+    model.compile("adam", "mse")
     options = {"validation_data": (x[:64], y[:64]), "verbose": 0}
     model.fit(x[:64], y[:64], **options)  # Compiles.
 
@@ -89,11 +117,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--real", action="store_true")
+    parser.add_argument("--large", action="store_true")
     args, backend = parser.parse_args(), keras.backend.backend()
     print("| Backend | Weights | Seconds an epoch | Callback's share | One copy | Most held |")
     print("|---" * 6 + "|")
-    for name in ("resnet18", "minilm", "distilgpt2-lora") if args.real else SIZES:
-        row = measure_real(name) if args.real else measure(*SIZES[name], args.epochs)
+    sizes = LARGE if args.large else SIZES
+    for name in ("resnet18", "minilm", "distilgpt2-lora") if args.real else sizes:
+        row = measure_real(name) if args.real else measure(sizes[name](), args.epochs)
         print(f"| {backend} | {name} | {row} |", flush=True)
 
 

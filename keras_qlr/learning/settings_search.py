@@ -33,6 +33,8 @@ def own_spreads(profile: Profile, stops_early: bool = False) -> dict[str, float]
         "envelope.warm_up_epochs": 0.6,
         "envelope.decay_power": 0.5,
         "envelope.cooling_depth": 1.0 * stops_early,
+        "envelope.cooling_after": 0.6 * stops_early,
+        "envelope.cooling_kept": 0.8 * stops_early,
         "trial.latest": 0.4,
     }
     return {name: spread for name, spread in spreads.items() if spread}
