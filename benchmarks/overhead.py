@@ -23,7 +23,7 @@ from benchmarks.quality.trainer import Trainer
 from benchmarks.quality.workloads import WORKLOADS
 from keras_qlr import QLearningRateScheduler, RulePolicy
 
-Job = tuple[keras.Model, np.ndarray, np.ndarray]
+type Job = tuple[keras.Model, np.ndarray, np.ndarray]
 HOOKS = ("train_begin", "epoch_begin", "train_batch_begin", "test_begin", "epoch_end", "train_end")
 
 

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 from keras_qlr.tasks.uci import UCI_NAMES, load_uci
 
-Data = tuple[np.ndarray, np.ndarray]
+type Data = tuple[np.ndarray, np.ndarray]
 
 
 def uci_sets() -> Iterator[tuple[str, Data]]:

@@ -14,7 +14,7 @@ from .splits import Split, split_rows
 from .workloads import Workload
 from .workloads.data import Rows
 
-Callbacks = Callable[[], list[keras.callbacks.Callback]]
+type Callbacks = Callable[[], list[keras.callbacks.Callback]]
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,9 @@ class BestEpoch(keras.callbacks.Callback):
 
     def restore(self) -> bool:
         """Give the model the best epoch's weights, and say whether that changed it."""
-        changed = not all(map(np.array_equal, self._values, read_values(self._variables)))
+        changed = not all(
+            map(np.array_equal, self._values, read_values(self._variables), strict=True)
+        )
         if changed:
             write_values(self._variables, self._values)
         return changed

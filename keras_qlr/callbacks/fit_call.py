@@ -21,7 +21,7 @@ class FitCall(NamedTuple):
     has_sample_weight: bool = False
 
     @classmethod
-    def of(cls, model: keras.Model, params: Mapping[str, Any] | None) -> "FitCall":
+    def of(cls, model: keras.Model, params: Mapping[str, Any] | None) -> FitCall:
         """From inside `on_train_begin`. A user's own `CallbackList` may have no `params`."""
         frame = inspect.currentframe()
         while frame and not (frame.f_code.co_name == "fit" and frame.f_locals.get("self") is model):

@@ -25,7 +25,7 @@ class Neighbours:
         self._found, self._others = others is not None, others or ()
 
     @classmethod
-    def of(cls, callback: callbacks.Callback) -> "Neighbours":
+    def of(cls, callback: callbacks.Callback) -> Neighbours:
         """From inside `set_model`: move to the front of the calling list, and note the others.
 
         Keras runs callbacks in the order given, on shared logs, and tells none about the rest. Only

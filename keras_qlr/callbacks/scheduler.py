@@ -20,7 +20,7 @@ from keras_qlr.reports.kept_steps import kept_stretches
 
 __all__ = ["QLearningRateScheduler"]
 
-Logs = dict[str, Any] | None
+type Logs = dict[str, Any] | None
 
 
 class QLearningRateScheduler(keras.callbacks.Callback):

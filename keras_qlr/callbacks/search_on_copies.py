@@ -35,7 +35,7 @@ class SearchData(NamedTuple):
     @classmethod
     def read(
         cls, x: Any, y: Any, sample_weight: Any, validation_data: Any, batch_size: int | None
-    ) -> "SearchData":
+    ) -> SearchData:
         arrays = y is not None or all(hasattr(part, "shape") for part in keras.tree.flatten(x))
         train, batched = as_rows((x, y, sample_weight) if arrays else x, "x and y")
         if count_rows(train) < _FEWEST_ROWS:
@@ -43,7 +43,7 @@ class SearchData(NamedTuple):
         held = None if validation_data is None else as_rows(validation_data, "validation_data")[0]
         return cls(train, held, batch_size or batched)
 
-    def as_in(self, call: FitCall) -> "SearchData":
+    def as_in(self, call: FitCall) -> SearchData:
         """The rows split, weighted and batched as the running `fit` has them."""
         train, validation = self.train, self.validation
         if call.has_sample_weight and len(train) < 3:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +30,6 @@ from keras_qlr.policy.chooser import Chooser
 
 __all__ = ["Controller"]
 
-_Guard = TypeVar("_Guard", bound=Guard)
 _MEASURING = 1e-6  # The factor on the rate for steps that are only taken to measure a loss.
 
 
@@ -220,7 +219,7 @@ class Controller:
         for part in self._parts():
             part.restore(arrays)
 
-    def _guard(self, kind: type[_Guard]) -> _Guard:
+    def _guard[Kind: Guard](self, kind: type[Kind]) -> Kind:
         return next(guard for guard in (*self._before, *self._after) if isinstance(guard, kind))
 
     def _parts(self) -> list[Part]:

@@ -16,7 +16,7 @@ from keras_qlr.model.variables import read_values, to_numpy, write_values
 
 __all__ = ["COMPILING", "Backend", "State", "backend_for", "forget_compiled"]
 
-State = list[Any]
+type State = list[Any]
 
 
 class Backend(Protocol):

@@ -168,7 +168,7 @@ class Population:
         self.sample = to_numpy(sample)
         return total
 
-    def evaluator(self, rows: Rows, batch_size: int, metric: str | None = None) -> "Evaluator":
+    def evaluator(self, rows: Rows, batch_size: int, metric: str | None = None) -> Evaluator:
         return Evaluator(self, rows, batch_size, metric)
 
 

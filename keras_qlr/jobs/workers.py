@@ -12,11 +12,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from multiprocessing.connection import wait
-from typing import Any, TypeVar
+from typing import Any
 
 __all__ = ["LocalWorkers", "in_order", "open_executor"]
 
-Result = TypeVar("Result")
 _JOBS_IN_FLIGHT = 64
 _FEWEST_RESULTS = 4
 _MOST_LOSSES = 3  # While waiting for one result.
@@ -78,7 +77,7 @@ def _follow_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def in_order(
+def in_order[Result](
     executor: Executor | None,
     function: Callable[..., Result],
     jobs: Iterable[tuple[Any, ...]],
@@ -96,7 +95,7 @@ def in_order(
             return
 
 
-def _submitted(
+def _submitted[Result](
     executor: Executor, function: Callable[..., Result], jobs: Iterator[tuple[Any, ...]]
 ) -> Iterator[Result]:
     """As `Executor.map`, but with few jobs in the queue, and repeating those of a lost worker."""

@@ -26,7 +26,7 @@ def is_split(tensor: Any) -> bool:
 def _box(tensor: Any) -> np.ndarray:
     """Where the smallest box around this process's shards starts and stops, shape (2, axes)."""
     indices = tensor.sharding.addressable_devices_indices_map(tensor.shape).values()
-    ends = [list(map(slice.indices, index, tensor.shape)) for index in indices]
+    ends = [list(map(slice.indices, index, tensor.shape, strict=True)) for index in indices]
     bounds = np.array(ends, int).reshape(len(ends), tensor.ndim, 3)
     return np.array([bounds[..., 0].min(axis=0), bounds[..., 1].max(axis=0)])
 

@@ -57,7 +57,7 @@ def _wide(tensor: Any) -> str:
 
 @np.errstate(all="ignore")
 def _sum(values: np.ndarray) -> float:
-    return np.einsum("i->", values.ravel(), dtype=_wide(values))
+    return np.einsum("i->", values.ravel(), dtype=np.result_type(values, "float32"))
 
 
 def read_values(
@@ -65,10 +65,10 @@ def read_values(
 ) -> list[np.ndarray]:
     """Copies that later training cannot change. Of a split variable, it is the local part."""
     tensors = [_tensor(variable) for variable in variables]
-    return _each(_copy, tensors, out or [None] * len(tensors))
+    return _each(_copy, tensors) if out is None else _each(_copy, tensors, out)
 
 
-def _copy(tensor: Any, out: np.ndarray | None) -> np.ndarray:
+def _copy(tensor: Any, out: np.ndarray | None = None) -> np.ndarray:
     if shards.is_split(tensor):
         out = np.zeros(shards.local_shape(tensor), tensor.dtype) if out is None else out
         shards.copy_local_part(tensor, out)
@@ -91,6 +91,6 @@ def write_values(variables: Sequence[keras.Variable], values: Sequence[np.ndarra
 def _each(function: Callable[..., Any], tensors: Sequence[Any], *more: Sequence[Any]) -> list[Any]:
     """`map`, on several cores if the tensors are large. Training is waiting, so they are free."""
     if sum(math.prod(tensor.shape) for tensor in tensors) < _THREADS_FROM:
-        return list(map(function, tensors, *more))
+        return list(map(function, tensors, *more, strict=True))
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
         return list(pool.map(function, tensors, *more))

@@ -19,7 +19,7 @@ class Patience(NamedTuple):
     start_from_epoch: int = 0
     baseline: float = math.inf
 
-    def on_losses(self) -> "Patience":
+    def on_losses(self) -> Patience:
         """The nearest patience for runs that measure nothing but their losses."""
         if self.monitor in ("loss", "val_loss"):
             return self

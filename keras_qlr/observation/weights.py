@@ -39,7 +39,7 @@ class WeightProbe:
         # Stands in for the size of a kernel that starts at zero.
         self._floors = np.where(self._lookups, 0.1, 0.2 / self._root_fans)
 
-    def misreading(self, factor: float) -> "WeightProbe":
+    def misreading(self, factor: float) -> WeightProbe:
         """A probe whose reach is `factor` times the true one, for practice."""
         probe = copy.copy(self)
         probe._root_fans = self._root_fans * factor

@@ -15,7 +15,7 @@ from keras_qlr.policy.policies import Policy, RulePolicy
 
 __all__ = ["Decision", "Span", "direction", "explain_decision", "record_decision"]
 
-Decision = dict[str, Any]
+type Decision = dict[str, Any]
 _NOTICED = 0.1  # The least change of a rate's logarithm that is worth a word.
 
 

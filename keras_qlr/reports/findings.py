@@ -25,7 +25,7 @@ class Comparison(NamedTuple):
     high: float
 
     @classmethod
-    def of(cls, monitor: str, default: np.ndarray, found: np.ndarray) -> "Comparison":
+    def of(cls, monitor: str, default: np.ndarray, found: np.ndarray) -> Comparison:
         """From two runs or more of each."""
         gaps, runs = found - default, len(found)
         reach = student.ppf(0.975, runs - 1) * gaps.std(ddof=1) * math.sqrt(1 + 1 / runs)

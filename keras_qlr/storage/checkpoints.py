@@ -27,7 +27,7 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
             arrays = dict(archive)
         header = json.loads(str(arrays.pop("header")))
         version = header["format_version"]
-    except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):
+    except ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile:
         raise ValueError(f"{path} is not a readable checkpoint; delete it to start anew") from None
     if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(

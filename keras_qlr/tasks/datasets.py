@@ -16,7 +16,7 @@ from keras_qlr.tasks.networks import IMAGE_SIDE, SEQUENCE_LENGTH, Network
 
 __all__ = ["Data", "draw_data", "load_table"]
 
-Data = tuple[np.ndarray, np.ndarray]
+type Data = tuple[np.ndarray, np.ndarray]
 
 _YES_OR_NO = ("binary", "brier", "dice")
 # By (head, held out). Those in `_GENERATORS` are made anew each time.

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from keras_qlr.tasks.task import log_uniform
 
 __all__ = ["draw_network"]
 
-_Choice = TypeVar("_Choice")
 
 # Each table gives its choices' relative odds.
 _HEADS = {
@@ -63,6 +61,6 @@ def draw_network(number: int, held_out: bool) -> Network:
     )
 
 
-def _draw(rng: np.random.Generator, odds: Mapping[_Choice, float]) -> _Choice:
+def _draw[Choice](rng: np.random.Generator, odds: Mapping[Choice, float]) -> Choice:
     weights = np.array(list(odds.values()), float)
     return list(odds)[rng.choice(len(odds), p=weights / weights.sum())]

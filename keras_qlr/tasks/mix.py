@@ -34,7 +34,7 @@ class Mix:
     def __str__(self) -> str:
         return "the built-in mix" + " with real blocks" * self.real_blocks
 
-    def for_round(self, number: int) -> "Mix":
+    def for_round(self, number: int) -> Mix:
         return replace(self, cycle=min(8 * 3 ** min(number, 8), self.cycle))
 
     def models(self, split: Split) -> int:
@@ -96,7 +96,7 @@ class Mix:
 def _choose_start(task: Task, rng: np.random.Generator) -> Task:
     """The user's rate is the default, a recipe that roughly works, or wild."""
     odds = [0.25, 0.55, 0.2] if task.pretraining else [0.55, 0.1, 0.35]
-    kind = rng.choice(["default", "recipe", "wild"], p=odds)
+    kind = str(rng.choice(["default", "recipe", "wild"], p=odds))
     decades = {"default": 0, "recipe": rng.normal(-0.1, 0.35), "wild": rng.uniform(-2.5, 2.5)}
     return replace(task, start_multiple=10 ** decades[kind], recipe=kind == "recipe")
 

@@ -25,7 +25,7 @@ __all__ = [
     "task_rng",
 ]
 
-Rows = tuple[Any, ...]
+type Rows = tuple[Any, ...]
 """(x, y) or (x, y, sample_weight); each part is an array or a nest of arrays."""
 
 Split = Literal["learn", "validation", "test"]
@@ -62,7 +62,7 @@ class Task:
     patience: Patience | None = None  # Stops the run as `EarlyStopping` would.
     cut_off: float = math.inf  # The epoch at which it is stopped in any case, to save time.
     one_epoch_fits: bool = False  # Whether each epoch is a `fit` of its own.
-    pretraining: "Task | None" = None
+    pretraining: Task | None = None
     new_head: bool = False  # Whether the last layer starts afresh after pretraining.
     recipe: bool = False  # Whether `start_multiple` is of a rate that is first tuned for the task.
     opening_misjudged: float = 1  # A factor on the policy's opening speed.
@@ -92,7 +92,7 @@ class TaskSource(Protocol):
         """What its models have in common, if they are one user's."""
         ...
 
-    def for_round(self, number: int) -> "TaskSource":
+    def for_round(self, number: int) -> TaskSource:
         """The part of the source that a round, counted from 0, draws on."""
         ...
 

@@ -82,7 +82,7 @@ class UserTasks:
     def __str__(self) -> str:
         return self._name
 
-    def for_round(self, number: int) -> "UserTasks":
+    def for_round(self, number: int) -> UserTasks:
         return self
 
     def models(self, split: Split) -> int:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from . import debian
 
-Rows = tuple[Any, np.ndarray]  # The inputs are an array or a nest of arrays.
+type Rows = tuple[Any, np.ndarray]  # The inputs are an array or a nest of arrays.
 
 ALPHABET = " abcdefghijklmnopqrstuvwxyz.,;'\""
 NOVELS = (

@@ -11,7 +11,7 @@ __all__ = ["FLAG", "HALF_DECADES", "Signal", "signal"]
 FLAG = (0.5,)
 HALF_DECADES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
 
-Compute = Callable[[View], Any]
+type Compute = Callable[[View], Any]
 
 
 @dataclass(frozen=True)
