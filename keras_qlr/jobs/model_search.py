@@ -18,7 +18,7 @@ from keras_qlr.tasks.task import Task
 
 __all__ = ["ModelSearch", "Outcomes"]
 
-_GENERATIONS = 8
+_GENERATIONS = 12
 _CANDIDATES = 64  # At most, with the incumbent.
 _FEWEST_CANDIDATES = 6
 _TASKS_A_HEAT = 12  # At most, in a generation's first heat. Each later heat has twice as many.
@@ -26,7 +26,7 @@ _PRUNING_TASKS = 48
 _FEWEST_PRUNING_TASKS = 8
 _CONFIRMING_TASKS = 160
 _FEWEST_CONFIRMING_TASKS = 3
-_EVOLVING, _PRUNING = 0.62, 0.15  # Shares of the time; the rest is for confirming.
+_EVOLVING, _PRUNING = 0.7, 0.1  # Shares of the time; the rest is for confirming.
 # Larger populations come cheaper by the run, if the time would allow this many pairs of runs.
 _SIZES = {16: 200, 8: 100}
 
