@@ -45,8 +45,8 @@ def test_a_rule_on_an_unknown_signal_is_refused():
 
 def test_rules_print_as_sentences():
     assert str(RULES).splitlines() == [
-        "1. if validation loss is 5% above its best    then undo and x0.1",
-        "2. if weights moved less than 1%              then x10",
+        "1. if validation loss is 5% above its best, then undo and x0.1",
+        "2. if weights moved less than 1%, then x10",
         "otherwise keep",
     ]
 

@@ -28,7 +28,7 @@ _CONFIRMING_TASKS = 160
 _FEWEST_CONFIRMING_TASKS = 3
 _EVOLVING, _PRUNING = 0.7, 0.1  # Shares of the time; the rest is for confirming.
 # Larger populations come cheaper by the run, if the time would allow this many pairs of runs.
-_SIZES = {16: 200, 8: 100}
+_SIZES = {16: 130, 8: 45}
 
 
 class Outcomes(NamedTuple):

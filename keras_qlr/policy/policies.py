@@ -100,9 +100,8 @@ class RulePolicy(Policy):
         return {"kind": "rules", "rules": [{"when": r.when, "then": r.then} for r in self.rules]}
 
     def __str__(self) -> str:
-        tests = [f"{i}. if {describe(rule.when)}" for i, rule in enumerate(self.rules, 1)]
-        width = max(map(len, tests), default=0)
-        lines = [f"{t:{width}}    then {r.then}" for t, r in zip(tests, self.rules, strict=True)]
+        numbered = enumerate(self.rules, 1)
+        lines = [f"{i}. if {describe(rule.when)}, then {rule.then}" for i, rule in numbered]
         return "\n".join([*lines, "otherwise keep" if lines else "always keep"])
 
 

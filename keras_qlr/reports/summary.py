@@ -131,7 +131,7 @@ def explain(policy: Policy) -> str:
         lines += ["", "The first rule that holds fires:", "", *str(policy).splitlines()]
     lines += ["", *_origin(policy)]
     wrap = textwrap.TextWrapper(100, subsequent_indent=" " * 6, break_on_hyphens=False).fill
-    return "\n".join(line if "    then " in line else wrap(line) for line in lines)
+    return "\n".join(map(wrap, lines))
 
 
 def _origin(policy: Policy) -> list[str]:
