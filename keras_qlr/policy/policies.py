@@ -77,7 +77,7 @@ class Rule:
         action_index(self.then)
 
     def __str__(self) -> str:
-        return f"if {describe(self.when)} then {self.then}"
+        return f"if {describe(self.when)}, then {self.then}"
 
 
 @dataclass
@@ -100,8 +100,7 @@ class RulePolicy(Policy):
         return {"kind": "rules", "rules": [{"when": r.when, "then": r.then} for r in self.rules]}
 
     def __str__(self) -> str:
-        numbered = enumerate(self.rules, 1)
-        lines = [f"{i}. if {describe(rule.when)}, then {rule.then}" for i, rule in numbered]
+        lines = [f"{i}. {rule}" for i, rule in enumerate(self.rules, 1)]
         return "\n".join([*lines, "otherwise keep" if lines else "always keep"])
 
 
