@@ -4,6 +4,7 @@ python examples/uci.py
 """
 
 import argparse
+import logging
 
 import keras
 import numpy as np
@@ -15,7 +16,9 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--epochs", type=int, default=30)
 epochs = parser.parse_args().epochs
 
-# A backend announces itself when it first trains, which would break up the table.
+# A backend announces itself when it first trains, and TensorFlow warns when it has traced many
+# models. Either would break up the table.
+logging.getLogger("tensorflow").setLevel(logging.ERROR)
 network(1, keras.optimizers.Adam()).fit(np.ones((1, 1)), np.ones((1, 1)), verbose=0)
 
 print(f"{'':24}{'constant rate':>18}{'with the callback':>20}")
