@@ -57,7 +57,7 @@ def _wide(tensor: Any) -> str:
 
 @np.errstate(all="ignore")
 def _sum(values: np.ndarray) -> float:
-    return np.einsum("i->", values.ravel(), dtype=np.result_type(values, "float32"))
+    return np.einsum("i->", values.ravel(), dtype=np.dtype(_wide(values)))
 
 
 def read_values(
