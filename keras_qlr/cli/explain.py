@@ -24,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             plots.check_picture_path(args.plot)
             plots.save(plots.plot_policy(policy), args.plot)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        return 0
     except (ValueError, OSError, ImportError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
