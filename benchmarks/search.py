@@ -90,7 +90,9 @@ def learned(trainer: Trainer, seed: int, seconds: float) -> Outcome:
         return model
 
     rows = map(np.concatenate, zip(split.train, split.validation, strict=True))
-    options = {"epochs": min(workload.epochs, 200), "batch_size": workload.batch_size}
+    options = {"epochs": workload.epochs, "batch_size": workload.batch_size}
+    if workload.early_stopping:
+        options["early_stopping"] = keras.callbacks.EarlyStopping(**workload.early_stopping)
     policy = learn_policy(build, *rows, minutes=seconds / 30, seed=seed, verbose=0, **options)
     return trainer.run(seed, 1, lambda: [QLearningRateScheduler(policy)])
 

@@ -1,5 +1,6 @@
 """Whole learning jobs, through the command line."""
 
+import itertools
 import signal
 import subprocess
 import sys
@@ -20,6 +21,8 @@ from keras_qlr.tasks.datasets import draw_data
 from keras_qlr.tasks.generator import draw_network
 from keras_qlr.tasks.mix import Mix
 from keras_qlr.tasks.networks import Network
+from keras_qlr.tasks.user_data import AS_GIVEN, make_dataset
+from keras_qlr.tasks.user_tasks import UserTasks
 
 from .helpers import X, Y, make_model
 
@@ -125,6 +128,27 @@ def test_rules_are_learned_from_python():
     assert ratios["learned policy"] < ratios["constant rate"]
 
 
+def test_a_policy_for_early_stopping_learns_on_runs_that_stop():
+    stopper = keras.callbacks.EarlyStopping(min_delta=1, patience=1)
+    options = {"rounds": 1, "epochs": 10**6, "early_stopping": stopper, "only_if_better": False}
+    policy = learn_policy(make_model, X, Y, **options)
+    cooling = "envelope.cooling_depth"
+    assert policy.settings[cooling] != load_policy().settings[cooling]
+
+
+def test_the_rows_of_the_final_scores_play_no_other_part():
+    numbered = np.arange(256, dtype="float32")[:, None]
+    source = UserTasks([make_dataset("data", X, numbered, AS_GIVEN)], make_model)
+    held = set(source.task("test", 0, 0).test[1].ravel())
+    for split, index in itertools.product(("learn", "validation", "test"), range(5)):
+        task = source.task(split, 0, index)
+        train, validation, test = (
+            set(r[1].ravel()) for r in (task.train, task.validation, task.test)
+        )
+        assert not train & validation and not (train | validation) & (test | held)
+        assert test == held if split == "test" else not test & held
+
+
 def test_a_worse_policy_is_not_passed_off_as_an_improvement(monkeypatch, capsys):
     ruinous = RulePolicy((), {"opening.fresh": 1e-6})
     monkeypatch.setattr(learning_job.TableLearner, "round", lambda *_: [ruinous])
@@ -153,6 +177,7 @@ def test_the_mix_has_no_repeats_and_validates_on_families_that_learning_never_se
         ("--out no/such/p.json", "cannot write no/such/p.json"),
         ("--out p.json --rounds 0", "rounds must be at least 1"),
         ("--out p.json --data absent.csv", "absent.csv: no such file"),
+        ("--out p.json --data pima --patience 0", "--patience must be at least 1"),
         ("--out p.json --target y", "--target needs --data"),
         ("--out p.json --data ionosphere --model lambda.keras", "safe mode"),
         ("--out p.json --data ionosphere --model narrow.keras", "does not take inputs"),

@@ -60,16 +60,7 @@ class Neighbours:
 
     def patience(self, model: keras.Model) -> Patience | None:
         """That of the `EarlyStopping` that can strike first."""
-        if not (stopper := self._stopper):
-            return None
-        given = stopper.baseline is not None
-        return Patience(
-            max(stopper.patience, 1),
-            float(abs(stopper.min_delta)),
-            stopper.monitor,
-            stopper.start_from_epoch,
-            self.stopping_sign(model) * stopper.baseline if given else math.inf,
-        )
+        return self._stopper and Patience.of(self._stopper, self.stopping_sign(model))
 
     def stopping_sign(self, model: keras.Model) -> int:
         """-1 if that callback wants its monitor to rise, and else 1."""

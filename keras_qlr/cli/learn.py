@@ -47,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--encoding", default="utf-8-sig", help="the tables' text encoding (default UTF-8)")
     add("--epochs", type=int, help="the length of your runs (default: 5 to 60 epochs)")
     add("--batch-size", type=int, default=32)
+    add("--patience", type=int, help="that of your EarlyStopping on the validation loss")
 
     add = parser.add_mutually_exclusive_group().add_argument
     add("--workers", type=int, default=1, help="local processes")
@@ -75,9 +76,10 @@ def _learn(args: argparse.Namespace, command: str) -> None:
     options = JobOptions(
         args.method, args.rounds, args.minutes, args.seed, args.loss_only, args.trace_decay
     )
-    if args.workers < 1:
-        raise ValueError(f"--workers must be at least 1, got {args.workers}")
-    for option in ("target", "model", "task", "decimal", "epochs"):
+    for option in ("workers", "patience"):
+        if (value := getattr(args, option)) is not None and value < 1:
+            raise ValueError(f"--{option} must be at least 1, got {value}")
+    for option in ("target", "model", "task", "decimal", "epochs", "patience"):
         if getattr(args, option) is not None and not args.data:
             raise ValueError(f"--{option} needs --data")
     if args.real_blocks and args.data:
@@ -103,12 +105,14 @@ def _learn(args: argparse.Namespace, command: str) -> None:
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     from keras_qlr.jobs.learning_job import LearningJob
+    from keras_qlr.observation.patience import Patience
     from keras_qlr.tasks.mix import Mix
     from keras_qlr.tasks.user_tasks import UserTasks, model_loader
 
     build = model_loader(args.model) if args.model else None
     mix = Mix(real_blocks=args.real_blocks)
-    source = UserTasks(datasets, build, args.epochs, args.batch_size) if datasets else mix
+    runs = (args.epochs, args.batch_size, args.patience and Patience(args.patience))
+    source = UserTasks(datasets, build, *runs) if datasets else mix
     with open_executor(args.workers, args.scheduler) as executor:
         policy = LearningJob(
             source, options, bool(datasets), args.out, executor, command=command

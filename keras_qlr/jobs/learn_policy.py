@@ -11,6 +11,7 @@ from rich.console import Console
 
 from keras_qlr.jobs.learning_job import LearningJob
 from keras_qlr.jobs.options import JobOptions
+from keras_qlr.observation.patience import Patience
 from keras_qlr.policy.policies import Policy
 from keras_qlr.tasks.user_data import AS_GIVEN, make_dataset
 from keras_qlr.tasks.user_tasks import UserTasks
@@ -29,6 +30,7 @@ def learn_policy(
     seed: int = 0,
     epochs: int | None = None,
     batch_size: int = 32,
+    early_stopping: keras.callbacks.EarlyStopping | None = None,
     only_if_better: bool = True,
     out: str | PathLike[str] | None = None,
     executor: Executor | None = None,
@@ -45,6 +47,7 @@ def learn_policy(
         method: "q" for a Q-table, or "ce" for rules.
         rounds, minutes: when to stop; two minutes if neither is given.
         epochs: the length of the runs to learn for; by default 5 to 60 epochs.
+        early_stopping: the one that ends your runs. If it watches a metric, the loss stands in.
         only_if_better: False returns the learned policy whatever it scored.
         out: where to save the policy. With it, an interrupted call resumes.
         executor: runs the jobs, for which `build_model` must be picklable. Start local processes
@@ -52,7 +55,8 @@ def learn_policy(
     """
     options = JobOptions(method, rounds, minutes, seed)
     dataset = make_dataset("data", x, y, AS_GIVEN if build_model else None)
-    source = UserTasks([dataset], build_model, epochs, batch_size)
+    patience = Patience.of(early_stopping).on_losses() if early_stopping else None
+    source = UserTasks([dataset], build_model, epochs, batch_size, patience)
     console = Console(highlight=False, markup=False, soft_wrap=True, quiet=not verbose)
     path = Path(out) if out else None
     return LearningJob(source, options, True, path, executor, console, only_if_better).run()

@@ -37,9 +37,7 @@ __all__ = ["LearningJob"]
 # Passes over a source's cycle of tasks. A generation of rules runs six populations on each.
 _TASKS = {"practise": 8, "score": 1, "validation": 1, "final": 2, "test": 0.5}
 _FIRST_TUNING_ROUND = 2  # From 0. Before it the mix has too few networks to tune settings on.
-_ROUND_SHARE = (
-    0.13  # Of the time, for practice on one's own data, so that there are several rounds.
-)
+_ROUND_SHARE = 0.13  # Of the time, for practice on one's own data, so that it has several rounds.
 _ROUND_STRIDE = 10**6  # Keeps the rounds' task numbers apart.
 
 
@@ -72,7 +70,7 @@ class LearningJob:
         options = self.options
         self._stored = self._read_checkpoint()
         start, profile = self._starting_policy(), self.source.profile
-        spreads = own_spreads(profile) if profile else MIX_SPREADS
+        spreads = own_spreads(profile, bool(self.source.patience)) if profile else MIX_SPREADS
         learner: Learner
         if isinstance(start, RulePolicy) and options.method == "ce":
             learner = RuleLearner(start, spreads)
@@ -128,9 +126,9 @@ class LearningJob:
 
     def practise(self, policy: Policy, search: SettingsSearch) -> list[Runs | Variations]:
         # One model has more to gain from its settings than from its table.
-        period, first = (2, 0) if self.from_shipped else (4, _FIRST_TUNING_ROUND)
+        varied, first = (3, 0) if self.from_shipped else (1, _FIRST_TUNING_ROUND)
         tuned = search if len(self._curve) >= first else None
-        function = partial(work.practise, policy=policy, search=tuned, period=period)
+        function = partial(work.practise, policy=policy, search=tuned, varied=varied)
         return self._map(function, "learn", "practise")
 
     def score(self, policies: Sequence[Policy]) -> np.ndarray:

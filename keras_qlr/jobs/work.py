@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import keras
@@ -23,6 +24,7 @@ __all__ = ["MOST_ENGINES", "Unit", "each", "practise", "score", "score_with_base
 
 _SMALL_POPULATION = 8  # Enough to score a leaderboard's policies.
 _TUNING_GRID = np.geomspace(1e-3, 1e4, 15)  # Half decades around the model's rate.
+_BASELINE_EPOCHS = 100  # Those that a baseline may always take.
 MOST_ENGINES = 16  # Each takes about 50 MiB, and 500 of a process's 65,000 memory maps.
 _ENGINES: dict[keras.Model, tuple[Engine, int]] = {}
 _LOCK = threading.Lock()  # A worker's threads share its models.
@@ -52,10 +54,10 @@ def each(
 
 
 def practise(
-    unit: Unit, policy: Policy, search: SettingsSearch | None, period: int
+    unit: Unit, policy: Policy, search: SettingsSearch | None, varied: int
 ) -> Runs | Variations:
-    """Explore actions or, on one pass over the models in every `period`, vary the settings."""
-    varies = unit.number // unit.source.cycle % period == period - 1
+    """Explore actions or, on `varied` of every four passes over the models, vary the settings."""
+    varies = unit.number // unit.source.cycle % 4 >= 4 - varied
     return _vary(unit, policy, search) if search and varies else _explore(unit, policy)
 
 
@@ -82,8 +84,12 @@ def score(unit: Unit, policies: Sequence[Policy]) -> np.ndarray:
 def score_with_baselines(unit: Unit, policies: Sequence[Policy]) -> np.ndarray:
     """Log loss ratios to the tuned reference: of each policy, then of a constant rate."""
     with _episode(unit) as episode:
+        scores = episode.scores(policies)
+        # Under early stopping, the lowest rates would creep on for all the planned epochs.
+        enough = max(2 * episode.controller.clock.epoch, _BASELINE_EPOCHS)
+        episode.task = replace(episode.task, cut_off=min(episode.task.cut_off, enough))
         constant, reference = episode.baselines(_TUNING_GRID)
-        return np.append(episode.scores(policies), constant) - reference
+        return np.append(scores, constant) - reference
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Counting epochs as Keras's `EarlyStopping` does."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,17 @@ class Patience(NamedTuple):
     monitor: str = "val_loss"
     start_from_epoch: int = 0
     baseline: float = math.inf
+
+    @classmethod
+    def of(cls, stopper: Any, sign: int = 1) -> Patience:
+        """That of an `EarlyStopping`. `sign` is -1 if it wants its monitor to rise."""
+        return cls(
+            max(stopper.patience, 1),
+            float(abs(stopper.min_delta)),
+            stopper.monitor,
+            stopper.start_from_epoch,
+            math.inf if stopper.baseline is None else sign * stopper.baseline,
+        )
 
     def on_losses(self) -> Patience:
         """The nearest patience for runs that measure nothing but their losses."""

@@ -30,6 +30,7 @@ class Mix:
     real_blocks: bool = False  # Whether its first learning networks are from real checkpoints.
     population: int = 8  # Runs on one task share its quirks, so more tasks beat more runs.
     profile: None = None
+    patience: None = None
 
     def __str__(self) -> str:
         return "the built-in mix" + " with real blocks" * self.real_blocks

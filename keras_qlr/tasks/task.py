@@ -92,6 +92,11 @@ class TaskSource(Protocol):
         """What its models have in common, if they are one user's."""
         ...
 
+    @property
+    def patience(self) -> Patience | None:
+        """That of early stopping, if all its tasks have it."""
+        ...
+
     def for_round(self, number: int) -> TaskSource:
         """The part of the source that a round, counted from 0, draws on."""
         ...

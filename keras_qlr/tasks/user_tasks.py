@@ -17,6 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from keras_qlr.model.kernels import probe_of
 from keras_qlr.model.optimizers import rate_variables
 from keras_qlr.model.profile import loss_names, profile_of
+from keras_qlr.observation.patience import Patience
 from keras_qlr.observation.profile import Profile
 from keras_qlr.tasks.networks import Network, build_network
 from keras_qlr.tasks.task import Rows, Split, Task, guess_loss, log_uniform, take_rows, task_rng
@@ -38,11 +39,12 @@ _MODELS: dict[str, keras.Model] = {}  # The latest job's model in this process.
 class UserTasks:
     """Tasks on `datasets` in turn, each with a new split, new initial weights and a starting rate.
 
-    A fifth of the rows is only ever used to choose between policies, and a fifth to report.
+    A fifth of the rows is only ever used for the final scores.
 
     Args:
         build: makes the compiled model. None takes a spread of MLPs, on standardised inputs.
         epochs: the length of every run; None varies it.
+        patience: that with which every run stops early.
     """
 
     def __init__(
@@ -51,16 +53,13 @@ class UserTasks:
         build: Callable[[], keras.Model] | None = None,
         epochs: int | None = None,
         batch_size: int = 32,
+        patience: Patience | None = None,
     ) -> None:
         for name, value in (("epochs", epochs), ("batch_size", batch_size)):
             if value is not None and value < 1:
                 raise ValueError(f"{name} must be at least 1, got {value}")
-        self.datasets, self.build, self.epochs, self.batch_size = (
-            datasets,
-            build,
-            epochs,
-            batch_size,
-        )
+        self.datasets, self.build = datasets, build
+        self.epochs, self.batch_size, self.patience = epochs, batch_size, patience
         self.cycle = len(datasets) * (1 if build else len(_MLPS))
         self._key = uuid.uuid4().hex
         self.population = 8 if build and not _is_cheap(self._model()) else 48
@@ -70,6 +69,7 @@ class UserTasks:
         data = ", ".join(f"{dataset} [{dataset.digest()}]" for dataset in datasets)
         model = f"model {_describe(self._model())}" if build else "a spread of MLPs"
         self._name = f"{data}; {model}; epochs {epochs or 'varied'}; batches of {batch_size}"
+        self._name += f"; {patience}" if patience else ""
         for index, dataset in enumerate(datasets):
             if not build and dataset.y.ndim > 1:
                 raise ValueError(
@@ -92,15 +92,14 @@ class UserTasks:
         rng = task_rng(split, seed, index)
         dataset = self.datasets[index % len(self.datasets)]
         order = np.random.default_rng(seed).permutation(len(dataset.x))
-        fifth = len(order) // 5
-        pool = rng.permutation(order[2 * fifth :])
-        cut = min(len(pool) // 5, _MOST_SCORED_ROWS)
+        held, pool = map(rng.permutation, np.split(order, [len(order) // 5]))
+        # The best settings depend on the number of rows, so most of them train.
+        cut = min(len(pool) // 7, _MOST_SCORED_ROWS)
         val_rows, pool = pool[:cut], pool[cut:]
-        if split == "learn":
-            test_rows, pool = pool[:cut], pool[cut:]
+        if split == "test":
+            test_rows = held[:_MOST_SCORED_ROWS]
         else:
-            held = order[:fifth] if split == "test" else order[fifth : 2 * fifth]
-            test_rows = rng.permutation(held)[:_MOST_SCORED_ROWS]
+            test_rows, pool = pool[:cut], pool[cut:]
         epochs = self.epochs or round(log_uniform(rng, 5, 60))
         if not self.epochs:
             epochs = max(min(epochs, _MOST_STEPS * self.batch_size // len(pool)), 1)
@@ -125,6 +124,7 @@ class UserTasks:
             (part.reshape(-1, *x.shape[1:]), y[rows])
             for part, rows in zip(parts, (pool, val_rows, test_rows), strict=True)
         )
+        stops_on_validation = self.patience is not None and self.patience.monitor == "val_loss"
         return Task(
             model,
             train,
@@ -135,7 +135,8 @@ class UserTasks:
             start_multiple=10 ** rng.uniform(-2, 2),
             guess_loss=guess,
             seed=int(rng.integers(2**31)),
-            validates=rng.random() < 0.75,
+            validates=rng.random() < 0.75 or stops_on_validation,
+            patience=self.patience,
         )
 
     def _model(self) -> keras.Model:
