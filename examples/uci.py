@@ -11,12 +11,10 @@ import numpy as np
 
 from common import network, split, uci_sets
 from keras_qlr import QLearningRateScheduler
-from keras_qlr.tasks.uci import UCI_NAMES
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--epochs", type=int, default=30)
-parser.add_argument("--sets", nargs="+", choices=UCI_NAMES, default=UCI_NAMES)
-args = parser.parse_args()
+epochs = parser.parse_args().epochs
 
 # A backend announces itself when it first trains, and TensorFlow warns when it has traced many
 # models. Either would break up the table.
@@ -25,15 +23,16 @@ network(1, keras.optimizers.Adam()).fit(np.ones((1, 1)), np.ones((1, 1)), verbos
 
 print(f"{'':24}{'constant rate':>18}{'with the callback':>20}")
 print(f"{'data set':15}{'Adam at':>9}" + f"{'loss':>9}{'accuracy':>10}" * 2)
-for name, data in uci_sets(args.sets):
+for name, data in uci_sets():
     train, validation, test = split(data, seed=0)
     for rate in (1e-5, 1e-3, 1e-1):
         line = f"{name:15}{rate:9g}"
         for callbacks in ([], [QLearningRateScheduler()]):
             keras.utils.set_random_seed(0)
             model = network(train[0].shape[1], keras.optimizers.Adam(rate))
-            options = {"epochs": args.epochs, "validation_data": validation, "verbose": 0}
-            model.fit(*train, callbacks=callbacks, **options)
+            model.fit(
+                *train, epochs=epochs, validation_data=validation, callbacks=callbacks, verbose=0
+            )
             loss, accuracy = model.evaluate(*test, verbose=0)
             line += f"{loss:9.3f}{accuracy:10.1%}"
         print(line, flush=True)

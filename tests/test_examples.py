@@ -37,8 +37,8 @@ def test_quick_start(run):
 
 
 def test_uci(run):
-    steered = accuracies(run("uci --epochs 3 --sets pima"))
-    assert len(steered) == 3
+    steered = accuracies(run("uci --epochs 3"))
+    assert len(steered) == 9
     assert min(steered) > 65
 
 

@@ -41,9 +41,7 @@ def test_it_names_the_epoch_whose_weights_come_back(restorer, capsys):
     untrained = model.predict(VAL[0], verbose=0)
     stopper = keras.callbacks.EarlyStopping(patience=20, restore_best_weights=not ours)
     callbacks = [QLearningRateScheduler(restore_best_weights=ours), spy, stopper]
-    # With one step an epoch, the first reading is of weights that have hardly moved.
-    options = {"validation_data": (VAL[0], untrained), "batch_size": len(X)}
-    line, _ = closing(capsys, model, callbacks, **options)
+    line, _ = closing(capsys, model, callbacks, validation_data=(VAL[0], untrained))
     epoch = next(i for i, kept in enumerate(spy.weights, 1) if same(kept, model.get_weights()))
     assert epoch < 10 and f"weights of epoch {epoch}." in line
     assert "Validation was never clearly better" in line
