@@ -60,7 +60,9 @@ class Neighbours:
 
     def patience(self, model: keras.Model) -> Patience | None:
         """That of the `EarlyStopping` that can strike first."""
-        return self._stopper and Patience.of(self._stopper, self.stopping_sign(model))
+        if not (stopper := self._stopper):
+            return None
+        return Patience.of(stopper, 1 if stopper.baseline is None else self.stopping_sign(model))
 
     def stopping_sign(self, model: keras.Model) -> int:
         """-1 if that callback wants its monitor to rise, and else 1."""
