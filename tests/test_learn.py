@@ -156,6 +156,27 @@ def test_a_worse_policy_is_not_passed_off_as_an_improvement(monkeypatch, capsys)
     assert "no clear gain" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("validation", "test", "kept"),
+    [
+        (0.1, [0.1, 0.2, 0.1, 0.15], True),
+        (-0.1, [0.1, 0.2, 0.1, 0.15], False),
+        (0.1, [0.3, 0.2, -0.1, 0.03], False),  # Ahead by more than a standard error.
+    ],
+)
+def test_a_learned_policy_needs_clear_gains_on_validation_and_test_tasks(
+    validation, test, kept, monkeypatch
+):
+    def scores(job, function, split, purpose):
+        return [np.array([-gain, 0, 1]) for gain in test] if split == "test" else [[validation, 0]]
+
+    learned = RulePolicy(())
+    monkeypatch.setattr(learning_job.TableLearner, "round", lambda *_: [learned])
+    monkeypatch.setattr(LearningJob, "_map", scores)
+    policy = learn_policy(None, X, Y, rounds=1, verbose=0)
+    assert policy == (learned if kept else load_policy())
+
+
 @pytest.mark.parametrize("held_out", [False, True])
 def test_every_network_of_the_mix_has_finite_data(held_out):
     for seed in range(Mix().cycle):

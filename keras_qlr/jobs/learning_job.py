@@ -19,6 +19,7 @@ from keras_qlr.jobs.checkpoint_migrations import migrate
 from keras_qlr.jobs.options import JobOptions
 from keras_qlr.jobs.sharing import shared
 from keras_qlr.jobs.workers import in_order
+from keras_qlr.learning.evidence import plainly_ahead
 from keras_qlr.learning.leaderboard import Leaderboard
 from keras_qlr.learning.learners import Learner, RuleLearner, TableLearner
 from keras_qlr.learning.pools import LOSS_ONLY_START, START
@@ -36,6 +37,7 @@ __all__ = ["LearningJob"]
 
 # Passes over a source's cycle of tasks. A generation of rules runs six populations on each.
 _TASKS = {"practise": 8, "score": 1, "validation": 1, "final": 2, "test": 0.5}
+_TIMED_TEST_TASKS = 64  # On one's own data, as many of these as the time that is left allows.
 _FIRST_TUNING_ROUND = 2  # From 0. Before it the mix has too few networks to tune settings on.
 _ROUND_SHARE = 0.13  # Of the time, for practice on one's own data, so that it has several rounds.
 _ROUND_STRIDE = 10**6  # Keeps the rounds' task numbers apart.
@@ -109,7 +111,7 @@ class LearningJob:
             policy = prune(
                 policy, lambda rivals: self._scores("final", rivals).mean(axis=0), spared=spared
             )
-        policy = self._test(policy, start)
+        policy = self._test(policy, start, validated=leaderboard.ratio(leaderboard.best) < 1)
         if self.out:
             policy.save(self.out)
             self._checkpoint_path.unlink()
@@ -147,6 +149,8 @@ class LearningJob:
         growth = np.clip(len(self._curve) / 4, 1, 4) if purpose in ("practise", "final") else 1
         cycle = max(source.cycle, 5 if purpose == "practise" else 8)  # Even for a single model.
         count = max(round(_TASKS[purpose] * growth * cycle), 8)
+        if purpose == "test" and self.from_shipped and not self.options.rounds:
+            count = max(count, _TIMED_TEST_TASKS)
         first = len(self._curve) * _ROUND_STRIDE * source.cycle
         # Of more models than a worker keeps compiled, each travels with all its tasks.
         parcels = source.models(split) if source.models(split) > work.MOST_ENGINES else count
@@ -180,7 +184,7 @@ class LearningJob:
             return LOSS_ONLY_START if options.loss_only else START
         return load_policy("loss-only" if options.loss_only else "default")
 
-    def _test(self, policy: Policy, start: Policy) -> Policy:
+    def _test(self, policy: Policy, start: Policy, validated: bool) -> Policy:
         """Score the result on tasks that neither learning nor choosing saw, and report."""
         rivals = {
             "learned policy": policy,
@@ -200,15 +204,15 @@ class LearningJob:
             "test_tasks": len(scores),
             "test_loss_ratios": {name: round(float(ratio), 4) for name, ratio in ratios.items()},
         }
-        gains = scores[:, 1] - scores[:, 0]
-        unclear = not gains.mean() > gains.std(ddof=1) / math.sqrt(len(gains))
-        if self.from_shipped and self.only_if_better and unclear:
+        # The test tasks share their rows, so they alone could be lucky together.
+        clear = validated and plainly_ahead(scores[:, 0], scores[:, 1], confidence=0.9)
+        if self.from_shipped and self.only_if_better and not clear:
             policy = start
             details["note"] = (
                 "Learning gave no clear gain, so this is the shipped policy unchanged."
             )
             self.console.print(details["note"])
-        elif gains.mean() < -0.05:
+        elif np.mean(scores[:, 0] - scores[:, 1]) > 0.05:
             self.console.print("The result is worse than where learning began: give it more time.")
         return self._with_provenance(policy, details)
 

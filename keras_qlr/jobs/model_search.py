@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import t as student
 
 from keras_qlr.engine.episode import Episode
 from keras_qlr.engine.population import Engine
+from keras_qlr.learning.evidence import plainly_ahead
 from keras_qlr.learning.rule_search import RuleSearch, prune
 from keras_qlr.policy.policies import Policy, RulePolicy
 from keras_qlr.tasks.task import Task
@@ -77,10 +77,9 @@ class ModelSearch:
 
     def confirm(self, outcomes: Outcomes) -> None:
         """Let `rules` win if paired scores put it ahead of the incumbent beyond their noise."""
-        gaps = outcomes.scores[:, 1] - outcomes.scores[:, 0]
-        if self.rules is not None and len(gaps) >= _FEWEST_CONFIRMING_TASKS:
-            noise = student.ppf(0.8, len(gaps) - 1) * gaps.std(ddof=1) / math.sqrt(len(gaps))
-            self.winner = self.rules if gaps.mean() < -max(noise, 0.001) else self.incumbent
+        if self.rules is not None and len(outcomes.scores) >= _FEWEST_CONFIRMING_TASKS:
+            ahead = plainly_ahead(outcomes.scores[:, 1], outcomes.scores[:, 0], confidence=0.8)
+            self.winner = self.rules if ahead else self.incumbent
             self.confirmation = outcomes
 
     def _left(self) -> float:
