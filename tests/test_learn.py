@@ -1,5 +1,6 @@
 """Whole learning jobs, through the command line."""
 
+import contextlib
 import itertools
 import signal
 import subprocess
@@ -35,7 +36,7 @@ def job(tmp_path_factory):
     np.savetxt(folder / "t.csv", np.hstack([X, Y]), "%.5f", ",", header="a,b,c,d,y", comments="")
     make_model(keras.optimizers.Adam()).save(folder / "m.keras")
     inputs = f"--data {folder}/t.csv --target Y --model {folder}/m.keras"
-    return f"{inputs} --epochs 4 --rounds 2 --seed 3".split()
+    return f"{inputs} --epochs 2 --batch-size 48 --rounds 2 --seed 3".split()
 
 
 def outcome(path):
@@ -81,6 +82,21 @@ def test_a_stopped_job_leaves_a_policy_and_resumes_exactly(
     assert outcome(out) == expected
 
 
+def test_ctrl_c_counts_as_such_when_a_backend_makes_another_error_of_it(
+    job, tmp_path, monkeypatch, capsys
+):
+    def run(_):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        raise SystemError
+
+    monkeypatch.setattr(LearningJob, "run", run)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    assert main([*job, "--out", str(tmp_path / "p.json")]) == 130
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert "Interrupted" in capsys.readouterr().err
+
+
 def test_local_workers_give_the_same_policy(job, expected, tmp_path):
     assert main([*job, "--out", str(tmp_path / "p.json"), "--workers", "2"]) == 0
     assert outcome(tmp_path / "p.json") == expected
@@ -110,7 +126,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_policy(job, expected, tmp_
 
 
 def test_the_built_in_mix_gives_a_table_that_beats_a_constant_rate(capsys, monkeypatch):
-    monkeypatch.setattr(mix, "draw_network", lambda *_: Network(most_steps=600))  # A quick one.
+    monkeypatch.setattr(mix, "draw_network", lambda *_: Network(most_steps=300))  # A quick one.
     policy = LearningJob(Mix(2), JobOptions(rounds=1)).run()
     ratios = policy.provenance["test_loss_ratios"]
     assert isinstance(policy, TablePolicy)

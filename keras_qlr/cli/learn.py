@@ -7,6 +7,7 @@ and adapts it. An interrupted job resumes when the same command is run again.
 import argparse
 import os
 import shlex
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -72,6 +73,29 @@ def _compiled_once() -> Iterator[None]:
                 del os.environ[name]
 
 
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """TensorFlow turns a Ctrl-C that arrives inside its own code into another error."""
+    pressed = False
+
+    def note(*_: object) -> None:
+        nonlocal pressed
+        pressed = True
+        raise KeyboardInterrupt
+
+    before = signal.getsignal(signal.SIGINT)
+    if before is signal.default_int_handler:  # A job in the background goes on ignoring it.
+        signal.signal(signal.SIGINT, note)
+    try:
+        yield
+    except Exception:
+        if pressed:
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
 def _learn(args: argparse.Namespace, command: str) -> None:
     options = JobOptions(
         args.method, args.rounds, args.minutes, args.seed, args.loss_only, args.trace_decay
@@ -126,7 +150,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     args = _parser().parse_args(argv)
     try:
-        with nullcontext() if args.data else _compiled_once():
+        with _interruptible(), nullcontext() if args.data else _compiled_once():
             _learn(args, f"{_PROGRAM} {shlex.join(argv)}")
     except (ValueError, OSError, ImportError) as error:
         print("error:", *str(error).split(), file=sys.stderr)
