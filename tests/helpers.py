@@ -9,6 +9,12 @@ from keras_qlr.model.variables import read_values, write_values
 BACKEND = keras.backend.backend()
 only_tensorflow = pytest.mark.skipif(BACKEND != "tensorflow", reason="written with TensorFlow")
 
+if BACKEND == "tensorflow":
+    import tensorflow as tf
+
+    # It optimises the input pipeline anew at each epoch, which is half of a tiny model's time.
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+
 
 def make_data(rows, seed):
     rng = np.random.default_rng(seed)

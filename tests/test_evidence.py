@@ -38,7 +38,9 @@ HELD = DIGITS[1000:], LABELS[1000:]
 
 def overfit(model, listed, epochs=60, held=HELD, **options):
     rows = {"x": DIGITS[:400], "y": spoiled(LABELS[:400], 0.4), "batch_size": 16}
-    return fit(model, listed, epochs, validation_data=held, **rows, **options)
+    return fit(
+        model, listed, epochs, validation_data=held, validation_batch_size=800, **rows, **options
+    )
 
 
 def val_loss(model, held=HELD):

@@ -12,9 +12,15 @@ import pytest
 
 from classic.optimizers import RPROP, DeltaBarDelta, SuperSAB
 from keras_qlr import load_policy
+from keras_qlr.jobs import learning_job
 from keras_qlr.reports.settings import settings_table
 
 ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(autouse=True)
+def short_rounds(monkeypatch):
+    monkeypatch.setitem(learning_job._TASKS, "practise", 2)
 
 
 @pytest.fixture

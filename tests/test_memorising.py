@@ -82,8 +82,9 @@ def test_a_truth_table_is_meant_to_be_learned_by_heart():
         return model.evaluate(x, y, verbose=0)
 
     always_guarded = RulePolicy((), {"memorising.fewest_labels": 0})
-    assert loss(RulePolicy(())) == pytest.approx(loss(UNGUARDED))
-    assert loss(UNGUARDED) < 0.5 * loss(always_guarded)
+    unguarded = loss(UNGUARDED)
+    assert loss(RulePolicy(())) == pytest.approx(unguarded)
+    assert unguarded < 0.5 * loss(always_guarded)
 
 
 @pytest.mark.parametrize(("rows", "cuts"), [(400, False), (20, True)])

@@ -40,7 +40,8 @@ def test_it_names_the_epoch_whose_weights_come_back(restorer, capsys):
     model, spy, ours = make_model(), Spy(), restorer == "ours"
     untrained = model.predict(VAL[0], verbose=0)
     stopper = keras.callbacks.EarlyStopping(patience=20, restore_best_weights=not ours)
-    callbacks = [QLearningRateScheduler(restore_best_weights=ours), spy, stopper]
+    # At so low a rate, each epoch leads further from the untrained model's predictions.
+    callbacks = [QLearningRateScheduler(max_lr=1e-3, restore_best_weights=ours), spy, stopper]
     line, _ = closing(capsys, model, callbacks, validation_data=(VAL[0], untrained))
     epoch = next(i for i, kept in enumerate(spy.weights, 1) if same(kept, model.get_weights()))
     assert epoch < 10 and f"weights of epoch {epoch}." in line
