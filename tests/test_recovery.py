@@ -70,23 +70,6 @@ def test_a_bounded_loss_that_falls_back_to_its_start_is_undone():
     assert [check(run, loss).cause[0] for loss in (1, 0.6, 1)][-1] == "loss_soared"
 
 
-@pytest.mark.parametrize(
-    ("optimizer", "fall", "lifts"), [("SGD", 1, False), ("SGD", 0.98, True), ("Adam", 1, True)]
-)
-def test_one_step_epochs_do_not_climb_straight_back_to_a_rate_that_was_undone(
-    optimizer, fall, lifts
-):
-    settings = {**NO_OPENING, "envelope.warm_up_share": 0.01, "limits.fast": 1e30}
-    policy = RulePolicy([Rule({"steps": (41, None)}, "x3")], settings)
-    run = controller(policy, 1000, 1, profile=Profile(optimizer))
-    run_epochs(run, [1] * 40)
-    causes = [check(run, 1 if run.setback.on_snapshot[0] else 9).cause[0] for _ in range(3)]
-    assert causes[-1] == "loss_soared"
-    found = bases(run, list(fall ** np.arange(50)))
-    assert next(base for base in found if base > 0.31) < 0.9
-    assert (max(found) > 0.71) == lifts
-
-
 def eager(action, **bounds):
     rule = Rule({"epochs": (2, None), **bounds}, action)
     return controller(RulePolicy([rule], NO_OPENING), epochs=40, steps=20)

@@ -20,12 +20,12 @@ BEFORE_RECORDING = _guards(
     "not_finite",
     "opening",
     "weight_jump",
+    "ceiling",
     "failed_raise",
     "setback",
 )
 # These see the losses with the span added.
 AFTER_RECORDING = _guards(
-    "ceiling",
     "collapse",
     "best_weights",
     "memorising",
