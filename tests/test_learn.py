@@ -93,6 +93,8 @@ def test_ctrl_c_counts_as_such_when_a_backend_makes_another_error_of_it(
     monkeypatch.setattr(LearningJob, "run", run)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     assert main([*job, "--out", str(tmp_path / "p.json")]) == 130
+    with pytest.raises(KeyboardInterrupt):
+        learn_policy(make_model, X, Y)
     assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
     assert "Interrupted" in capsys.readouterr().err
 

@@ -7,13 +7,13 @@ and adapts it. An interrupted job resumes when the same command is run again.
 import argparse
 import os
 import shlex
-import signal
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from keras_qlr.jobs.interrupts import interruptible
 from keras_qlr.jobs.options import DEFAULT_MINUTES, JobOptions
 from keras_qlr.jobs.workers import open_executor
 from keras_qlr.storage.files import check_writable
@@ -73,29 +73,6 @@ def _compiled_once() -> Iterator[None]:
                 del os.environ[name]
 
 
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """TensorFlow turns a Ctrl-C that arrives inside its own code into another error."""
-    pressed = False
-
-    def note(*_: object) -> None:
-        nonlocal pressed
-        pressed = True
-        raise KeyboardInterrupt
-
-    before = signal.getsignal(signal.SIGINT)
-    if before is signal.default_int_handler:  # A job in the background goes on ignoring it.
-        signal.signal(signal.SIGINT, note)
-    try:
-        yield
-    except Exception:
-        if pressed:
-            raise KeyboardInterrupt from None
-        raise
-    finally:
-        signal.signal(signal.SIGINT, before)
-
-
 def _learn(args: argparse.Namespace, command: str) -> None:
     options = JobOptions(
         args.method, args.rounds, args.minutes, args.seed, args.loss_only, args.trace_decay
@@ -150,7 +127,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     args = _parser().parse_args(argv)
     try:
-        with _interruptible(), nullcontext() if args.data else _compiled_once():
+        with interruptible(), nullcontext() if args.data else _compiled_once():
             _learn(args, f"{_PROGRAM} {shlex.join(argv)}")
     except (ValueError, OSError, ImportError) as error:
         print("error:", *str(error).split(), file=sys.stderr)

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 from rich.console import Console
 
+from keras_qlr.jobs.interrupts import interruptible
 from keras_qlr.jobs.learning_job import LearningJob
 from keras_qlr.jobs.options import JobOptions
 from keras_qlr.observation.patience import Patience
@@ -19,6 +20,7 @@ from keras_qlr.tasks.user_tasks import UserTasks
 __all__ = ["learn_policy"]
 
 
+@interruptible()
 def learn_policy(
     build_model: Callable[[], keras.Model] | None,
     x: Any,

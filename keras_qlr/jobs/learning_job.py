@@ -111,7 +111,7 @@ class LearningJob:
             policy = prune(
                 policy, lambda rivals: self._scores("final", rivals).mean(axis=0), spared=spared
             )
-        policy = self._test(policy, start, validated=leaderboard.ratio(leaderboard.best) < 1)
+        policy = self._test(policy, start, validated=leaderboard.start_is_beaten)
         if self.out:
             policy.save(self.out)
             self._checkpoint_path.unlink()
@@ -242,7 +242,7 @@ class LearningJob:
             return
         seconds = time.monotonic() - self._began
         header = {"job": self._identity(), "curve": self._curve, "seconds": seconds}
-        behind = self.from_shipped and leaderboard.ratio(leaderboard.best) >= 1
+        behind = self.from_shipped and not leaderboard.start_is_beaten
         best = leaderboard.policies[0] if behind else self._leader(leaderboard)
         self._with_provenance(best, {"note": "The best so far of an unfinished job."}).save(
             self.out

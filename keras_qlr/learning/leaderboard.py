@@ -41,6 +41,10 @@ class Leaderboard:
         """The leading proposal, whether or not it beats the start."""
         return self.policies[self._ranking()[0]]
 
+    @property
+    def start_is_beaten(self) -> bool:
+        return self.ratio(self.best) < 1
+
     def ratio(self, policy: Policy) -> float:
         """A policy's loss ratio to the start, over all the tasks that it has met."""
         column = self.policies.index(policy, 1)
