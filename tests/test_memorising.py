@@ -9,6 +9,11 @@ from sklearn.datasets import load_diabetes, make_moons
 from keras_qlr import QLearningRateScheduler, Rule, RulePolicy
 from keras_qlr.model.kernels import probe_of
 from keras_qlr.model.profile import profile_of
+from keras_qlr.observation.profile import Profile
+from keras_qlr.observation.reading import Reading, Validation
+from keras_qlr.policy.settings import NO_OPENING
+
+from .test_controller import controller
 
 UNGUARDED = RulePolicy((), {"memorising.most_left": 0})
 
@@ -93,6 +98,21 @@ def test_validation_that_is_yet_to_come_counts_if_it_has_enough_rows(rows, cuts)
     run((x, y), [callback], 10, validation_data=(x[-rows:], y[-rows:]), validation_freq=6)
     epochs = [d["epoch"] for d in callback.decisions if d["cause"] == "memorising"]
     assert bool(epochs) == cuts and all(epoch >= 5 for epoch in epochs)
+
+
+@pytest.mark.parametrize(("last", "cuts"), [(0.12, False), (1.0, True)])
+def test_one_noisy_reading_does_not_cool_a_run_whose_validation_falls_steeply(last, cuts):
+    profile = Profile(cross_entropy=True, inputs=100)
+    steered = controller(RulePolicy((), NO_OPENING), 40, 16, profile=profile, validates=True)
+    for epoch, (loss, val) in enumerate([(2, 2), (1, 1), (0.4, 0.3), (0.1, 0.1), (0.07, last)]):
+        validation = Validation(np.array([val]), np.array([val]), 140)
+        while steered.clock.epoch == epoch:
+            span = steered.clock.span()
+            ends = steered.clock.offset + span == 16
+            reading = Reading(span, ends, np.array([loss]), validation if ends else None)
+            reading.step_rows = 16
+            verdict = steered.check(reading)
+    assert (verdict.cause[0] == "memorising") == cuts
 
 
 @pytest.mark.parametrize(

@@ -10,15 +10,17 @@ from keras_qlr import QLearningRateScheduler, Rule, RulePolicy
 from keras_qlr.control.controller import Controller
 from keras_qlr.control.plan import RunPlan
 from keras_qlr.engine.episode import Episode
-from keras_qlr.engine.population import Engine
+from keras_qlr.engine.population import Engine, Population
 from keras_qlr.learning.runs import log_loss
+from keras_qlr.model.optimizers import momentum_variables
+from keras_qlr.model.variables import to_numpy
 from keras_qlr.observation.profile import Profile
 from keras_qlr.observation.weights import Kernel, WeightProbe
 from keras_qlr.policy.chooser import Chooser
 from keras_qlr.policy.settings import NO_OPENING, scale_opening
 from keras_qlr.tasks.task import Task
 
-from .helpers import GOOD, VAL, X, Y, error, fit, make_model
+from .helpers import GOOD, VAL, Sabotage, Spy, X, Y, error, fit, make_model
 from .test_controller import check, controller, run_epochs
 
 KEEP = RulePolicy(())
@@ -47,6 +49,43 @@ def test_a_network_that_dies_starts_over_and_learns(validation):
     loss, seen = run(HOT)
     assert seen and all(d["undone"] for d in seen) and loss < GOOD
     assert run(replace(HOT, settings={**HOT.settings, "collapse.most": 0}))[0] > 1
+
+
+WITH_MOMENTUM = pytest.mark.parametrize("kind", [keras.optimizers.SGD, keras.optimizers.RMSprop])
+
+
+@WITH_MOMENTUM
+def test_after_an_undo_the_old_momentum_does_not_carry_the_weights_on(kind):
+    """The rate is all but zero after the undo, so only momentum could move them."""
+    settings = {**NO_OPENING, "not_finite.first_cut": 1e-3}
+    callback, spy = QLearningRateScheduler(RulePolicy((), settings)), Spy()
+    fit(make_model(kind(0.01, momentum=0.9)), [callback, Sabotage(2, 1), spy], 4)
+    saved, last = spy.weights[1][0], spy.weights[-1][0]
+    assert np.abs(last - saved).max() < 1e-3
+
+
+@WITH_MOMENTUM
+def test_nor_does_it_in_the_engine(kind):
+    engine = Engine(make_model(kind(momentum=0.9)))
+    population, batches = Population(engine, engine.initial, 2), np.arange(256).reshape(8, 32)
+    population.train((X, Y), batches, np.full(2, 0.01))
+    before = to_numpy(population.state[0])
+    population.order(save=np.array([True, True]), undo=np.array([True, False]))
+    population.train((X, Y), batches, np.zeros(2))
+    moved = np.abs(to_numpy(population.state[0]) - before).max(axis=(1, 2))
+    assert moved[0] == 0 and moved[1] > 0.01
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("Adam", 4), ("AdamW", 4), ("Lion", 4), ("Adagrad", 0), ("ScheduleFreeAdamW", 0)],
+)
+def test_momentum_is_told_from_an_optimizers_other_state(name, expected):
+    if not hasattr(keras.optimizers, name):
+        pytest.skip("needs a newer Keras")
+    model = make_model(getattr(keras.optimizers, name)())
+    model.optimizer.build(model.trainable_variables)
+    assert len(momentum_variables(model)) == expected
 
 
 def test_in_the_engine_only_the_dead_member_starts_over():

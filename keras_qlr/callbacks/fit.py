@@ -62,8 +62,8 @@ class Fit:
         """Only for a model that is built."""
         return Ownership(self.model, self.neighbours.have_batch_hooks)
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot(self.model, self.ownership)
+    def snapshot(self, momentum: bool = True) -> Snapshot:
+        return Snapshot(self.model, self.ownership, momentum)
 
     def end_on(self, snapshot: Snapshot, as_validated: bool) -> None:
         """Give the model a snapshot's weights, after Keras has swapped in any averages of them.

@@ -45,7 +45,7 @@ class SteeredRun:
     def __init__(self, fit: Fit, policy: Policy, epochs: range) -> None:
         self.fit, self.policy = fit, policy
         model, batches, options = fit.model, fit.call.steps, fit.options
-        self.snapshot = fit.snapshot()
+        self.snapshot = fit.snapshot(momentum=False)
         self.decisions: list[Decision] = []
         self.saved_logs: Mapping[str, float] = {}
         self.last_logs: Mapping[str, float] = {}

@@ -25,7 +25,7 @@ class Trials:
 
     def __init__(
         self,
-        snapshot: Callable[[], Snapshot],
+        snapshot: Callable[..., Snapshot],
         epochs: range,
         trial_epochs: int,
         search: RuleSearch,
@@ -34,7 +34,7 @@ class Trials:
     ) -> None:
         self._search, self._rng = search, rng
         self._starts = [*epochs[::trial_epochs][: len(epochs) // trial_epochs], epochs.stop]
-        self._initial, self.best = snapshot(), snapshot()
+        self._initial, self.best = snapshot(), snapshot(momentum=False)
         self.number, self.running = 0, True
         self.policy = self.best_policy = incumbent
         self.best_score = math.inf

@@ -12,7 +12,7 @@ from keras import ops
 
 from keras_qlr.engine.backends import COMPILING, State, backend_for
 from keras_qlr.model.kernels import probe_of
-from keras_qlr.model.optimizers import rate_variables, state_variables
+from keras_qlr.model.optimizers import momentum_variables, rate_variables, state_variables
 from keras_qlr.model.profile import profile_of
 from keras_qlr.model.variables import read_values, to_numpy, write_values
 from keras_qlr.tasks.task import Rows, count_rows, take_rows
@@ -50,6 +50,8 @@ class Engine:
         places = [i for i, v in enumerate(self.variables) if any(v is rate for rate in rates)]
         self.start_rate = max(float(self.initial[i]) for i in places)
         self._ratios = {i: float(self.initial[i]) / (self.start_rate or 1) for i in places}
+        momenta = {*map(id, momentum_variables(model))}
+        self._is_momentum = [id(variable) in momenta for variable in self.variables]
         self._backend = backend_for(model, compiled)
         self.train = self._backend.compile(self._train)
         self.evaluation = cache(self._evaluation)
@@ -58,7 +60,10 @@ class Engine:
         self, state: State, saved: State, save: Any, undo: Any, rates: Any, batches: Any, count: Any
     ) -> tuple[State, State, Any, Any]:
         saved = [_select(save, new, old) for new, old in zip(state, saved, strict=True)]
-        state = [_select(undo, old, new) for new, old in zip(state, saved, strict=True)]
+        state = [
+            _select(undo, ops.zeros_like(old) if is_momentum else old, new)
+            for new, old, is_momentum in zip(state, saved, self._is_momentum, strict=True)
+        ]
         for i, ratio in self._ratios.items():
             state[i] = ops.cast(rates * ratio, self.variables[i].dtype)
         state, loss = self._backend.loop(state, batches, count, training=True)

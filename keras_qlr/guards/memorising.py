@@ -5,7 +5,7 @@ import numpy as np
 from keras_qlr.guards.guard import Guard, Intervention
 from keras_qlr.observation.envelope import MEAN_ENVELOPE
 from keras_qlr.observation.parts import setting, state
-from keras_qlr.observation.signals.losses import loss_trend, val_change
+from keras_qlr.observation.signals.losses import loss_trend, val_change, val_trend
 from keras_qlr.observation.signals.model import capacity, labels
 from keras_qlr.observation.view import View
 
@@ -35,6 +35,7 @@ class Memorising(Guard, name="memorising"):
     further_power = setting(0.7, 0, 2, "That falls as the capacity to this power")
     few_labels = setting(1000, 0, 1e6, "The labels under which a slow fall is suspect too")
     slow = setting(0.05, 0, 1, "The fall of the loss against its trend that is slow")
+    steep = setting(0.25, 0, 1, "The fall of validation against its trend that clears a run")
     no_raise = setting(0.3, 0, 1e6, "Without validation, the capacity that bars raises")
     fewest_labels = setting(32, 0, 1e6, "Fewer labels are a truth table, meant to be memorised")
     fewest_rows = setting(32, 0, 1e6, "The validation rows that can clear a run of suspicion")
@@ -80,6 +81,7 @@ class Memorising(Guard, name="memorising"):
         share = np.where(slowed, self.most_left, np.minimum(share, self.most_left))
         # Even a few dozen validation rows can show real progress, or that they are of another kind.
         vouched = (val_change.compute(view) < -self.slow) | (view.losses.val > view.losses.highest)
+        vouched |= val_trend.compute(view) < -self.steep  # One noisy reading does not end that.
         vouched &= self.validation_rows >= self.fewest_rows
         return (view.losses.window_loss < share * view.losses.first_epoch_loss) & ~vouched
 

@@ -10,10 +10,17 @@ from keras_qlr.model.variables import to_numpy
 __all__ = [
     "batches_a_step",
     "leaf_optimizers",
+    "momentum_variables",
     "rate_variables",
     "state_variables",
     "steps_taken",
 ]
+
+# ScheduleFreeAdamW is not among them: what it calls momentum is a copy of the weights.
+_WITH_MOMENTUM = tuple(
+    getattr(keras.optimizers, name)
+    for name in ("Adam", "Adamax", "Lamb", "Lion", "Muon", "Nadam", "RMSprop", "SGD")
+)
 
 
 def leaf_optimizers(optimizer: Any) -> list[Any]:
@@ -65,6 +72,16 @@ def state_variables(model: keras.Model) -> list[keras.Variable]:
     """All that training may change. Builds the optimizer's slots, if it has none yet."""
     _build(model)
     return [*model.trainable_variables, *model.non_trainable_variables, *model.optimizer.variables]
+
+
+def momentum_variables(model: keras.Model) -> list[keras.Variable]:
+    """The sums of earlier steps, which an undo sets to zero.
+
+    They would otherwise push the weights the same way again. Under SGD and RMSprop they even have
+    the old rate in them, so no cut would slow them.
+    """
+    leaves = (leaf for leaf in leaf_optimizers(model.optimizer) if isinstance(leaf, _WITH_MOMENTUM))
+    return [v for leaf in leaves for v in leaf.variables if v.name.endswith("_momentum")]
 
 
 def _build(model: keras.Model) -> None:

@@ -5,7 +5,13 @@ from collections.abc import Mapping
 import keras
 import numpy as np
 
-from keras_qlr.model.optimizers import leaf_optimizers, rate_variables, state_variables, steps_taken
+from keras_qlr.model.optimizers import (
+    leaf_optimizers,
+    momentum_variables,
+    rate_variables,
+    state_variables,
+    steps_taken,
+)
 from keras_qlr.model.ownership import Ownership
 from keras_qlr.model.variables import all_finite, read_values, write_values
 
@@ -16,14 +22,19 @@ class Snapshot:
     """One copy in host memory of the weights and the optimizer's state, without its rates.
 
     With `ownership`, it leaves out frozen weights and never rewinds the user's own variables.
+    Without `momentum`, it leaves out the optimizer's momentum, and restores it as zero.
     """
 
-    def __init__(self, model: keras.Model, ownership: Ownership | None = None) -> None:
+    def __init__(
+        self, model: keras.Model, ownership: Ownership | None = None, momentum: bool = True
+    ) -> None:
         variables, left_out = state_variables(model), rate_variables(model)
         if isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer):
             left_out.append(model.optimizer.dynamic_scale)  # It would only have to fall again.
         variables = [v for v in variables if not any(v is other for other in left_out)]
-        skipped = {*map(id, model.metrics_variables), *(ownership.frozen if ownership else ())}
+        self._zeroed = [] if momentum else momentum_variables(model)
+        skipped = {*map(id, [*model.metrics_variables, *self._zeroed])}
+        skipped.update(ownership.frozen if ownership else ())
         # Backups name each value by its place, so places count the skipped variables too.
         self._variables = {i: v for i, v in enumerate(variables) if id(v) not in skipped}
         self.values = dict(
@@ -62,6 +73,8 @@ class Snapshot:
                 not self._is_users(variable) or not all_finite([variable])
             ):
                 write_values([variable], [self.values[place]])
+        for variable in self._zeroed:
+            variable.assign(keras.ops.zeros_like(variable.value))
 
     def model_is_finite(self) -> bool:
         return all_finite([*self._variables.values()])
