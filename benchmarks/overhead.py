@@ -22,6 +22,7 @@ from keras import layers
 from benchmarks.quality.trainer import Trainer
 from benchmarks.quality.workloads import WORKLOADS
 from keras_qlr import QLearningRateScheduler, RulePolicy
+from keras_qlr.model.optimizers import momentum_variables
 
 type Job = tuple[keras.Model, np.ndarray, np.ndarray]
 HOOKS = ("train_begin", "epoch_begin", "train_batch_begin", "test_begin", "epoch_end", "train_end")
@@ -101,7 +102,8 @@ def measure(job: Job, epochs: int) -> str:
     model.fit(x[:64], y[:64], epochs=6, callbacks=[calm, note], verbose=0)
     tracemalloc.stop()
     state = (*model.trainable_weights, *model.optimizer.variables)
-    memory = (sum(4 * np.prod(v.shape) for v in state), max(held))
+    saved = sum(4 * np.prod(v.shape) for v in state)
+    memory = (saved - sum(4 * np.prod(v.shape) for v in momentum_variables(model)), max(held))
     sizes = " | ".join(f"{size / 2**20:.1f}" for size in memory)
     return f"{wall / epochs:.1f} | {watch.seconds / wall:.1%} | {sizes}"
 

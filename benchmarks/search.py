@@ -119,11 +119,11 @@ def run(name: str, methods: Sequence[str], seeds: Sequence[int], seconds: float)
             store.append(method, [key | asdict(outcome) | details])
 
 
-def table() -> str:
-    store = Store()
-    search = store.read("search-ce")
-    runs = {"Default policy": store.read("default", start=[1]).merge(search[scoring.PAIR])}
-    runs |= {label: store.read(method) for method, label in METHODS.items()}
+def table(store: Store, methods: Sequence[str]) -> str:
+    """The default policy is scored on the workloads and seeds of the first method."""
+    pairs = store.read(methods[0])[scoring.PAIR]
+    runs = {"Default policy": store.read("default", start=[1]).merge(pairs)}
+    runs |= {METHODS[method]: store.read(method) for method in methods}
     ratios = pd.DataFrame(
         {
             label: scoring.with_ratios(rows, store.read("reference"))
@@ -138,11 +138,18 @@ def table() -> str:
     for name, row in ratios.iterrows():
         cells = row.map("{:.2f}".format).replace("nan", "-")
         lines.append(f"| {name} | " + " | ".join(cells) + " |")
+    return "\n".join(lines)
+
+
+def report() -> str:
+    store = Store()
+    search, (*searches, learning) = store.read("search-ce"), METHODS
     covered = search["covered"]
-    return "\n".join(lines) + (
-        f"\n\nThe found rules were used in {search['won'].sum():.0f} of {len(search)} searches. "
+    trust = (
+        f"The found rules were used in {search['won'].sum():.0f} of {len(search)} searches. "
         f"The printed interval held in {covered.sum():.0f} of {covered.count()}."
     )
+    return "\n\n".join([table(store, searches), trust, table(store, [learning])])
 
 
 def main() -> None:
@@ -157,7 +164,7 @@ def main() -> None:
     job = partial(run, methods=args.methods, seeds=args.seeds, seconds=args.seconds)
     with open_executor(args.workers) as executor:
         list((executor.map if executor else map)(job, args.workloads))
-    print(table())
+    print(report())
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
+from threadpoolctl import threadpool_limits
 
 __all__ = ["Transitions", "action_values", "lambda_returns"]
 
@@ -47,8 +48,10 @@ def action_values(
     critic = HistGradientBoostingRegressor(
         learning_rate=0.2, max_iter=50, min_samples_leaf=40, early_stopping=False, random_state=0
     )
-    for _ in range(sweeps):
-        critic.fit(steps.context[~steps.explored], returns[~steps.explored])
-        greedy_values = critic.predict(steps.context)
-        returns = lambda_returns(steps, greedy_values, trace_decay)
+    # Its threads wait for one another, which takes ten times as long when the cores are busy.
+    with threadpool_limits(1, "openmp"):
+        for _ in range(sweeps):
+            critic.fit(steps.context[~steps.explored], returns[~steps.explored])
+            greedy_values = critic.predict(steps.context)
+            returns = lambda_returns(steps, greedy_values, trace_decay)
     return returns, greedy_values
