@@ -22,7 +22,8 @@ from keras import layers
 from benchmarks.quality.trainer import Trainer
 from benchmarks.quality.workloads import WORKLOADS
 from keras_qlr import QLearningRateScheduler, RulePolicy
-from keras_qlr.model.optimizers import momentum_variables
+from keras_qlr.model.ownership import Ownership
+from keras_qlr.model.snapshot import Snapshot
 
 type Job = tuple[keras.Model, np.ndarray, np.ndarray]
 HOOKS = ("train_begin", "epoch_begin", "train_batch_begin", "test_begin", "epoch_end", "train_end")
@@ -101,9 +102,8 @@ def measure(job: Job, epochs: int) -> str:
     tracemalloc.start()
     model.fit(x[:64], y[:64], epochs=6, callbacks=[calm, note], verbose=0)
     tracemalloc.stop()
-    state = (*model.trainable_weights, *model.optimizer.variables)
-    saved = sum(4 * np.prod(v.shape) for v in state)
-    memory = (saved - sum(4 * np.prod(v.shape) for v in momentum_variables(model)), max(held))
+    copy = Snapshot(model, Ownership(model, False), momentum=False)
+    memory = (sum(value.nbytes for value in copy.values.values()), max(held))
     sizes = " | ".join(f"{size / 2**20:.1f}" for size in memory)
     return f"{wall / epochs:.1f} | {watch.seconds / wall:.1%} | {sizes}"
 

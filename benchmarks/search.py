@@ -143,7 +143,8 @@ def table(store: Store, methods: Sequence[str]) -> str:
 
 def report() -> str:
     store = Store()
-    search, (*searches, learning) = store.read("search-ce"), METHODS
+    search, learning = store.read("search-ce"), "search-learned"
+    searches = [method for method in METHODS if method != learning]
     covered = search["covered"]
     trust = (
         f"The found rules were used in {search['won'].sum():.0f} of {len(search)} searches. "

@@ -41,7 +41,7 @@ class SearchInFit(SearchStrategy):
         fit.options = replace(fit.options, restore=bool(fit.options.restore))
         self.forget_results()
         search = self.new_search(profile_of(fit.model, probe_of(fit.model), fit.options.pretrained))
-        self._trials = Trials(fit.snapshot, epochs, length, search, self.incumbent, self.rng)
+        self._trials = Trials(fit, epochs, length, search, self.incumbent, self.rng)
 
     def run_epochs(self, left: range) -> range:
         return range(len(self._trials.epochs)) if self._trials else left

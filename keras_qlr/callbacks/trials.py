@@ -1,11 +1,12 @@
 """A rule search whose trials are stretches of one `fit`."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from keras_qlr.callbacks.fit import Fit
 from keras_qlr.learning.rule_search import RuleSearch
 from keras_qlr.model.snapshot import Snapshot
 from keras_qlr.policy.policies import Policy, RulePolicy
@@ -25,7 +26,7 @@ class Trials:
 
     def __init__(
         self,
-        snapshot: Callable[..., Snapshot],
+        fit: Fit,
         epochs: range,
         trial_epochs: int,
         search: RuleSearch,
@@ -34,7 +35,7 @@ class Trials:
     ) -> None:
         self._search, self._rng = search, rng
         self._starts = [*epochs[::trial_epochs][: len(epochs) // trial_epochs], epochs.stop]
-        self._initial, self.best = snapshot(), snapshot(momentum=False)
+        self._initial, self.best = fit.snapshot(), fit.snapshot(momentum=False)
         self.number, self.running = 0, True
         self.policy = self.best_policy = incumbent
         self.best_score = math.inf
