@@ -327,3 +327,20 @@ def test_the_rate_stays_finite_and_in_bounds_whatever_happens(name, readings, lo
 def test_the_weight_sample_is_small_and_never_empty(shape):
     where = WeightProbe({0: Kernel(tuple(shape), 1)}).slices[0]
     assert 1 <= np.broadcast_to(0, shape)[where].size <= 384
+
+
+def test_batch_normalisation_speeds_up_a_fine_tune_less_if_its_head_is_trained():
+    def gain(new_head):
+        plain, normalised = (
+            controller(RulePolicy(()), profile=Profile("Adam", 0, True, new_head, batch_norm=m))
+            for m in (0, 0.9)
+        )
+        return normalised.opening.speed[0] / plain.opening.speed[0]
+
+    assert (gain(True), gain(False)) == pytest.approx((10, 3))
+
+
+def test_a_fine_tune_can_end_on_an_epoch_before_its_statistics_have_caught_up():
+    run = controller(epochs=4, profile=Profile(pretrained=True, batch_norm=0.99))
+    verdict = run_epochs(run, [0.11, 0.1, 0.09, 0.08], [0.12, 0.15, 0.18, 0.2], rows=400)
+    assert verdict.cause[0] == "best_was_earlier"

@@ -12,7 +12,7 @@ from keras_qlr.model.history import History, history_of
 from keras_qlr.model.kernels import is_kernel, kernel_of
 from keras_qlr.model.layers import owners_in
 
-from .helpers import fit, make_model
+from .helpers import X, Y, fit, make_model
 
 NEW, PRETRAINED = History(), History(pretrained=True)
 
@@ -118,3 +118,20 @@ def test_a_short_run_opens_faster_unless_more_fits_may_follow_or_it_could_blow_u
 
     plain = opening_rate({"opening.short_power": 0})
     assert opening_rate({}) == pytest.approx(factor * plain, rel=0.01)
+
+
+def test_a_first_batch_that_is_already_solved_does_not_heat_a_fine_tune():
+    def peak_rate(y, settings):
+        model.set_weights(weights)
+        callback = QLearningRateScheduler(RulePolicy((), settings), pretrained=True)
+        fit(model, [callback], 2, y=y, validation_data=None)
+        return max(d["rate"] for d in callback.decisions if d["step"] >= 2)
+
+    model = make_model(keras.optimizers.SGD(0.05))
+    fit(model, [], 3, validation_data=None)
+    model.optimizer.learning_rate = 1e-5  # Too far off to count.
+    weights, solved = model.get_weights(), Y.copy()
+    solved[:32] = keras.ops.convert_to_numpy(model(X[:32])) + 0.003
+    usual = peak_rate(Y, {})
+    assert peak_rate(solved, {}) < 3 * usual
+    assert peak_rate(solved, {"opening.watched_steps": 0}) > 10 * usual

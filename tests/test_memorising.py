@@ -136,3 +136,16 @@ def test_inputs_and_labels_are_counted_from_the_layers(shape, body, loss, expect
     model.compile("adam", loss)
     profile = profile_of(model, probe_of(model))
     assert (profile.inputs, profile.labels_a_row) == expected
+
+
+@pytest.mark.parametrize(("level", "cuts"), [(0.69, False), (0.6, True)])
+def test_a_fall_to_the_loss_of_guessing_is_not_taken_for_memory(level, cuts):
+    profile = Profile(cross_entropy=True, inputs=8)
+    steered, causes = controller(RulePolicy((), NO_OPENING), 40, 16, profile=profile), set()
+    for epoch, loss in enumerate([0.95, 0.7, *[level] * 10]):
+        while steered.clock.epoch == epoch:
+            span = steered.clock.span()
+            reading = Reading(span, steered.clock.offset + span == 16, np.array([loss]))
+            reading.step_rows = 16
+            causes.add(steered.check(reading).cause[0])
+    assert ("memorising" in causes) == cuts

@@ -137,7 +137,7 @@ class BestWeights(Guard, name="best_weights"):
         steps = clock.steps - view.began
         trained = steps >= np.minimum(self.first_save, clock.planned / 4)
         fresh_statistics = profile.batch_norm**steps < self.stale
-        return learned | came_trained, (trained | came_trained) & fresh_statistics
+        return learned | came_trained, trained & fresh_statistics | came_trained
 
     def begin_fit(self, renewed: np.ndarray) -> None:
         self.earlier_fit, self.ahead = np.ones_like(self.ahead), np.zeros_like(self.ahead)

@@ -35,6 +35,7 @@ class Memorising(Guard, name="memorising"):
     further_power = setting(0.7, 0, 2, "That falls as the capacity to this power")
     few_labels = setting(1000, 0, 1e6, "The labels under which a slow fall is suspect too")
     slow = setting(0.05, 0, 1, "The fall of the loss against its trend that is slow")
+    plateau = setting(0.95, 0, 100, "The share of the second epoch's loss above which it is not")
     steep = setting(0.25, 0, 1, "The fall of validation against its trend that clears a run")
     no_raise = setting(0.3, 0, 1e6, "Without validation, the capacity that bars raises")
     fewest_labels = setting(32, 0, 1e6, "Fewer labels are a truth table, meant to be memorised")
@@ -49,12 +50,16 @@ class Memorising(Guard, name="memorising"):
     way = state(0)  # The sum of the rates so far.
     height = state(np.inf)
     validation_rows = state()
+    second_epoch_loss = state()
 
     def check(self, view: View) -> Intervention | None:
         clock, reading = view.clock, view.reading
         self.way = self.way + view.base * view.envelope * reading.steps * ~view.undo
         if reading.validation:
             self.validation_rows = np.full_like(self.way, reading.validation.rows)
+        if reading.epoch_end and clock.epoch > 1:
+            known = self.second_epoch_loss
+            self.second_epoch_loss = np.where(np.isnan(known), view.losses.epoch_loss, known)
         if not view.closes or clock.finished:
             return None
         rows = np.nan_to_num(self.validation_rows, nan=np.inf if view.validates else 0)
@@ -78,6 +83,8 @@ class Memorising(Guard, name="memorising"):
             return level & (self.noisy < left) & (left < self.unlearned)
         share = self.left * capacity.compute(view) ** self.capacity_power
         slowed = (labels.compute(view) < self.few_labels) & (loss_trend.compute(view) > -self.slow)
+        # A model that began worse than guessing has learned nothing by falling to a plateau there.
+        slowed &= ~(view.losses.window_loss > self.plateau * self.second_epoch_loss)
         share = np.where(slowed, self.most_left, np.minimum(share, self.most_left))
         # Even a few dozen validation rows can show real progress, or that they are of another kind.
         vouched = (val_change.compute(view) < -self.slow) | (view.losses.val > view.losses.highest)

@@ -12,6 +12,7 @@ from keras_qlr.observation.view import NONE, View
 _MOST_CHECKS = 8
 _FEWEST_STEPS = 16  # A shorter run cannot spare one, so it measures a step at the user's rate.
 _SEARCH_FACTOR = 30  # On a rate so low that the step was lost in rounding.
+_FAR_TOO_HIGH = 0.5  # A new measure counts if it leaves less than this of the base.
 _USUAL_DEPTH, _USUAL_STEPS = 3, 600
 _SHORT_RUN = 200  # Under this many steps, the way that the weights can go is what limits a run.
 _LONGEST_RUN = 4000  # Of those that the settings are tuned on. Longer runs count as this long.
@@ -36,7 +37,8 @@ class Opening(Guard, name="opening"):
     pretrained = setting(0.05, 0, 1e30, "The same for a pretrained model")
     new_head = setting(2, 0.01, 100, "The factor on that if its last layer is new")
     batch_norm = setting(2, 0.01, 100, "The factor for a new model with BatchNormalization", 0.5)
-    pretrained_batch_norm = setting(10, 0.01, 100, "The same for a pretrained one")
+    pretrained_batch_norm = setting(10, 0.01, 100, "The same for a pretrained one with a new head")
+    whole_batch_norm = setting(3, 0.01, 100, "The same for one whose last layer is trained too")
     depth_power = setting(
         0.55, 0, 2, "A new model's speed falls as (kernels / 3) to this power", 0.5
     )
@@ -45,12 +47,15 @@ class Opening(Guard, name="opening"):
     trust = setting(0.8, 0, 1, "How far a pretrained model's base moves to a user's rate near it")
     highest = setting(0.3, 0.01, 100, "The highest opening rate, in the optimizer's unit", 0.5)
     step_power = setting(0.75, 0.5, 1, "A move over n steps is taken to be n to this power of one")
+    harder = setting(3, 1, 1e30, "The loss, over the measured step's, that calls for a new measure")
+    watched_steps = setting(32, 0, 1e4, "The steps for which a trained model is watched for that")
 
     speed = state(0)
     slowest = state(0)  # The speed from which, up to `speed`, the user's rate stands.
     users_base = state()  # The base under which the run's mean rate would be the user's.
     anchor = state()
     first_speed = state()  # That of the first step, had it been taken at the anchor.
+    measured_loss = state()  # That of the steps from which the anchor was set.
     evenness = state(0)
     checks_left = state(0)
 
@@ -61,7 +66,8 @@ class Opening(Guard, name="opening"):
         steps = clock.planned
         self.anchor, self.users_base = rate, rate / MEAN_ENVELOPE
         pretrained = self.pretrained * (self.new_head if profile.new_head else 1)
-        pretrained = pretrained * (self.pretrained_batch_norm if profile.batch_norm else 1)
+        normalised = self.pretrained_batch_norm if profile.new_head else self.whole_batch_norm
+        pretrained = pretrained * (normalised if profile.batch_norm else 1)
         fresh = self.fresh * (self.batch_norm if profile.batch_norm else 1)
         fresh = fresh / (max(profile.depth, 2) / _USUAL_DEPTH) ** self.depth_power
         length = np.clip(steps, _SHORT_RUN, _LONGEST_RUN)
@@ -95,9 +101,18 @@ class Opening(Guard, name="opening"):
             return aimed * 10 ** (self.trust * decades * np.exp(-(decades**2)))
         return np.clip(users, self.slowest / speed, aimed) if view.profile.unsure else aimed
 
+    def _misled(self, view: View) -> np.ndarray:
+        """A trained model may have all but solved the batch that was measured. Its gradient was
+        then far smaller than those to come, and the base is far too high for them."""
+        trained = view.profile.pretrained or view.profile.unsure
+        early = view.clock.steps - view.reading.steps < self.watched_steps
+        harder = (self.measured_loss >= 0) & (view.loss > self.harder * self.measured_loss)
+        return trained & early & harder & (view.cause == NONE)
+
     def check(self, view: View) -> Intervention | None:
         steps, active = view.reading.steps, self.checks_left > 0
-        if not steps or not active.any():
+        again = ~active & self._misled(view)
+        if not steps or not (active | again).any():
             return None
         move = view.sample - view.samples.checked
         speed = view.weights.reach(move, view.samples.checked) / steps**self.step_power
@@ -106,7 +121,9 @@ class Opening(Guard, name="opening"):
         highest = self.highest * view.optimizer.unit(view.loss)
         wanted = np.minimum(self._factor(view, speed / view.envelope), highest / view.base)
         broken = active & (view.cause == "not_finite")
-        measured = active & (speed > 0) & np.isfinite(speed) & ~broken
+        measured = (
+            (active | again & (wanted < _FAR_TOO_HIGH)) & (speed > 0) & np.isfinite(speed) & ~broken
+        )
         still = active & (speed == 0) & (view.cause == NONE)
         # On the last try, weights that never moved go back to the rate that they started with.
         searching = np.where(self.checks_left > 1, _SEARCH_FACTOR, self.anchor / view.base)
@@ -115,6 +132,7 @@ class Opening(Guard, name="opening"):
         factor = np.clip(wanted, 1e-9 if steps == 1 else 1e-3, most)
         factor = np.where(measured, factor, np.where(still, searching, 1e-3))
         self.evenness = np.where(measured, view.weights.evenness(move), self.evenness)
+        self.measured_loss = np.where(measured, view.loss, self.measured_loss)
         self.anchor = np.where(measured, view.base * factor, self.anchor)
         self.first_speed = np.where(measured, speed / view.envelope * factor, self.first_speed)
         settled = measured & (wanted < most) & (wanted > (1e-3 if steps == 1 else 0.1))
@@ -123,7 +141,7 @@ class Opening(Guard, name="opening"):
             where=measured | still | broken,
             cause="calibration",
             factor=factor,
-            undo=(measured & (wanted < view.envelope)) | still,
+            undo=(measured & (again | (wanted < view.envelope))) | still,
             overrules=True,
             new_window=True,
         )
