@@ -329,15 +329,19 @@ def test_the_weight_sample_is_small_and_never_empty(shape):
     assert 1 <= np.broadcast_to(0, shape)[where].size <= 384
 
 
-def test_batch_normalisation_speeds_up_a_fine_tune_less_if_its_head_is_trained():
-    def gain(new_head):
-        plain, normalised = (
-            controller(RulePolicy(()), profile=Profile("Adam", 0, True, new_head, batch_norm=m))
-            for m in (0, 0.9)
+@pytest.mark.parametrize(
+    ("new_head", "loss", "gain"), [(True, 0.2, 10), (False, 2, 10), (False, 0.2, 3)]
+)
+def test_batch_normalisation_speeds_up_a_fine_tune_less_if_it_does_well(new_head, loss, gain):
+    def base(momentum):
+        profile = Profile(
+            pretrained=True, new_head=new_head, cross_entropy=True, batch_norm=momentum
         )
-        return normalised.opening.speed[0] / plain.opening.speed[0]
+        run = controller(RulePolicy((), {"opening.trust": 0}), profile=profile)
+        check(run, loss, sample=np.full((1, 8), 1.0001))
+        return run.rates.base[0]
 
-    assert (gain(True), gain(False)) == pytest.approx((10, 3))
+    assert base(0.9) / base(0) == pytest.approx(gain)
 
 
 def test_a_fine_tune_can_end_on_an_epoch_before_its_statistics_have_caught_up():

@@ -37,8 +37,11 @@ class Opening(Guard, name="opening"):
     pretrained = setting(0.05, 0, 1e30, "The same for a pretrained model")
     new_head = setting(2, 0.01, 100, "The factor on that if its last layer is new")
     batch_norm = setting(2, 0.01, 100, "The factor for a new model with BatchNormalization", 0.5)
-    pretrained_batch_norm = setting(10, 0.01, 100, "The same for a pretrained one with a new head")
-    whole_batch_norm = setting(3, 0.01, 100, "The same for one whose last layer is trained too")
+    pretrained_batch_norm = setting(10, 0.01, 100, "The same for a pretrained one")
+    able = setting(
+        0.3, 0.01, 1, "The share of that factor for a model that can do its task already"
+    )
+    unable_loss = setting(1, 0, 1e30, "The first cross-entropy above which it cannot")
     depth_power = setting(
         0.55, 0, 2, "A new model's speed falls as (kernels / 3) to this power", 0.5
     )
@@ -66,8 +69,7 @@ class Opening(Guard, name="opening"):
         steps = clock.planned
         self.anchor, self.users_base = rate, rate / MEAN_ENVELOPE
         pretrained = self.pretrained * (self.new_head if profile.new_head else 1)
-        normalised = self.pretrained_batch_norm if profile.new_head else self.whole_batch_norm
-        pretrained = pretrained * (normalised if profile.batch_norm else 1)
+        pretrained = pretrained * (self.pretrained_batch_norm if profile.batch_norm else 1)
         fresh = self.fresh * (self.batch_norm if profile.batch_norm else 1)
         fresh = fresh / (max(profile.depth, 2) / _USUAL_DEPTH) ** self.depth_power
         length = np.clip(steps, _SHORT_RUN, _LONGEST_RUN)
@@ -97,9 +99,18 @@ class Opening(Guard, name="opening"):
         """The factor on a base that moves the weights at `speed`."""
         aimed, users = self.speed / speed, self.users_base / view.base
         if view.profile.pretrained:  # The pull fades for a rate that is over a decade away.
+            aimed = aimed * self._care(view)
             decades = np.log10(users / aimed)
             return aimed * 10 ** (self.trust * decades * np.exp(-(decades**2)))
         return np.clip(users, self.slowest / speed, aimed) if view.profile.unsure else aimed
+
+    def _care(self, view: View) -> np.ndarray | float:
+        """The factor on a pretrained model's speed. BatchNormalization's new statistics can call
+        for a long way, but a model that does well on its first batch has more to lose."""
+        profile = view.profile
+        if profile.new_head or not profile.batch_norm:
+            return 1.0
+        return np.where(profile.cross_entropy & (view.loss > self.unable_loss), 1, self.able)
 
     def _misled(self, view: View) -> np.ndarray:
         """A trained model may have all but solved the batch that was measured. Its gradient was
