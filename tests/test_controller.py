@@ -330,9 +330,9 @@ def test_the_weight_sample_is_small_and_never_empty(shape):
 
 
 @pytest.mark.parametrize(
-    ("new_head", "loss", "gain"), [(True, 0.2, 10), (False, 2, 10), (False, 0.2, 3)]
+    ("new_head", "loss", "gain"), [(True, 0.2, 10), (False, 2, 10), (False, 0.2, 1)]
 )
-def test_batch_normalisation_speeds_up_a_fine_tune_less_if_it_does_well(new_head, loss, gain):
+def test_batch_normalisation_speeds_up_a_fine_tune_unless_it_does_well(new_head, loss, gain):
     def base(momentum):
         profile = Profile(
             pretrained=True, new_head=new_head, cross_entropy=True, batch_norm=momentum

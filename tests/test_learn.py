@@ -170,7 +170,7 @@ def test_the_rows_of_the_final_scores_play_no_other_part():
 def test_a_worse_policy_is_not_passed_off_as_an_improvement(monkeypatch, capsys):
     ruinous = RulePolicy((), {"opening.fresh": 1e-6})
     monkeypatch.setattr(learning_job.TableLearner, "round", lambda *_: [ruinous])
-    assert learn_policy(None, X, Y, rounds=1, epochs=3) == load_policy("default")
+    assert learn_policy(make_model, X, Y, rounds=1, epochs=3) == load_policy("default")
     assert "no clear gain" in capsys.readouterr().out
 
 

@@ -38,10 +38,8 @@ class Opening(Guard, name="opening"):
     new_head = setting(2, 0.01, 100, "The factor on that if its last layer is new")
     batch_norm = setting(2, 0.01, 100, "The factor for a new model with BatchNormalization", 0.5)
     pretrained_batch_norm = setting(10, 0.01, 100, "The same for a pretrained one")
-    able = setting(
-        0.3, 0.01, 1, "The share of that factor for a model that can do its task already"
-    )
-    unable_loss = setting(1, 0, 1e30, "The first cross-entropy above which it cannot")
+    able = setting(0.1, 0.01, 1, "The factor on `pretrained_batch_norm` if the model does well")
+    unable_loss = setting(1, 0, 1e30, "The first cross-entropy above which a model does badly")
     depth_power = setting(
         0.55, 0, 2, "A new model's speed falls as (kernels / 3) to this power", 0.5
     )
@@ -51,7 +49,7 @@ class Opening(Guard, name="opening"):
     highest = setting(0.3, 0.01, 100, "The highest opening rate, in the optimizer's unit", 0.5)
     step_power = setting(0.75, 0.5, 1, "A move over n steps is taken to be n to this power of one")
     harder = setting(3, 1, 1e30, "The loss, over the measured step's, that calls for a new measure")
-    watched_steps = setting(32, 0, 1e4, "The steps for which a trained model is watched for that")
+    watched_steps = setting(32, 0, 1e4, "The steps in which a trained model may be measured again")
 
     speed = state(0)
     slowest = state(0)  # The speed from which, up to `speed`, the user's rate stands.
@@ -132,9 +130,8 @@ class Opening(Guard, name="opening"):
         highest = self.highest * view.optimizer.unit(view.loss)
         wanted = np.minimum(self._factor(view, speed / view.envelope), highest / view.base)
         broken = active & (view.cause == "not_finite")
-        measured = (
-            (active | again & (wanted < _FAR_TOO_HIGH)) & (speed > 0) & np.isfinite(speed) & ~broken
-        )
+        measured = active | again & (wanted < _FAR_TOO_HIGH)
+        measured &= (speed > 0) & np.isfinite(speed) & ~broken
         still = active & (speed == 0) & (view.cause == NONE)
         # On the last try, weights that never moved go back to the rate that they started with.
         searching = np.where(self.checks_left > 1, _SEARCH_FACTOR, self.anchor / view.base)
