@@ -34,14 +34,13 @@ def controller(policy=KEEP, epochs=20, steps=10, runs=1, profile=NEW, **plan):
     )
 
 
-def check(run, loss, validation=None, sample=None, **about):
+def check(run, loss, validation=None, sample=None, step_rows=Reading.step_rows, **about):
     span, val = run.clock.span(), np.atleast_1d(validation)
     ends = run.clock.offset + span == run.clock.length
-    if not ends or validation is None:
-        return run.check(Reading(span, ends, np.atleast_1d(loss), sample=sample))
-    return run.check(
-        Reading(span, ends, np.atleast_1d(loss), Validation(val, val, **about), sample, val)
-    )
+    reading = Reading(span, ends, np.atleast_1d(loss), sample=sample, step_rows=step_rows)
+    if ends and validation is not None:
+        reading.validation, reading.watched = Validation(val, val, **about), val
+    return run.check(reading)
 
 
 def run_epochs(run, losses, validations=None, **about):

@@ -10,10 +10,9 @@ from keras_qlr import QLearningRateScheduler, Rule, RulePolicy
 from keras_qlr.model.kernels import probe_of
 from keras_qlr.model.profile import profile_of
 from keras_qlr.observation.profile import Profile
-from keras_qlr.observation.reading import Reading, Validation
 from keras_qlr.policy.settings import NO_OPENING
 
-from .test_controller import controller
+from .test_controller import controller, run_epochs
 
 UNGUARDED = RulePolicy((), {"memorising.most_left": 0})
 
@@ -104,14 +103,8 @@ def test_validation_that_is_yet_to_come_counts_if_it_has_enough_rows(rows, cuts)
 def test_one_noisy_reading_does_not_cool_a_run_whose_validation_falls_steeply(last, cuts):
     profile = Profile(cross_entropy=True, inputs=100)
     steered = controller(RulePolicy((), NO_OPENING), 40, 16, profile=profile, validates=True)
-    for epoch, (loss, val) in enumerate([(2, 2), (1, 1), (0.4, 0.3), (0.1, 0.1), (0.07, last)]):
-        validation = Validation(np.array([val]), np.array([val]), 140)
-        while steered.clock.epoch == epoch:
-            span = steered.clock.span()
-            ends = steered.clock.offset + span == 16
-            reading = Reading(span, ends, np.array([loss]), validation if ends else None)
-            reading.step_rows = 16
-            verdict = steered.check(reading)
+    losses, validations = [2, 1, 0.4, 0.1, 0.07], [2, 1, 0.3, 0.1, last]
+    verdict = run_epochs(steered, losses, validations, step_rows=16, rows=140)
     assert (verdict.cause[0] == "memorising") == cuts
 
 
@@ -141,11 +134,7 @@ def test_inputs_and_labels_are_counted_from_the_layers(shape, body, loss, expect
 @pytest.mark.parametrize(("level", "cuts"), [(0.69, False), (0.6, True)])
 def test_a_fall_to_the_loss_of_guessing_is_not_taken_for_memory(level, cuts):
     profile = Profile(cross_entropy=True, inputs=8)
-    steered, causes = controller(RulePolicy((), NO_OPENING), 40, 16, profile=profile), set()
-    for epoch, loss in enumerate([0.95, 0.7, *[level] * 10]):
-        while steered.clock.epoch == epoch:
-            span = steered.clock.span()
-            reading = Reading(span, steered.clock.offset + span == 16, np.array([loss]))
-            reading.step_rows = 16
-            causes.add(steered.check(reading).cause[0])
+    steered = controller(RulePolicy((), NO_OPENING), 40, 16, profile=profile)
+    losses = [0.95, 0.7, *[level] * 10]
+    causes = [run_epochs(steered, [loss], step_rows=16).cause[0] for loss in losses]
     assert ("memorising" in causes) == cuts

@@ -50,16 +50,12 @@ class Memorising(Guard, name="memorising"):
     way = state(0)  # The sum of the rates so far.
     height = state(np.inf)
     validation_rows = state()
-    second_epoch_loss = state()
 
     def check(self, view: View) -> Intervention | None:
         clock, reading = view.clock, view.reading
         self.way = self.way + view.base * view.envelope * reading.steps * ~view.undo
         if reading.validation:
             self.validation_rows = np.full_like(self.way, reading.validation.rows)
-        if reading.epoch_end and clock.epoch > 1:
-            known = self.second_epoch_loss
-            self.second_epoch_loss = np.where(np.isnan(known), view.losses.epoch_loss, known)
         if not view.closes or clock.finished:
             return None
         rows = np.nan_to_num(self.validation_rows, nan=np.inf if view.validates else 0)
@@ -84,7 +80,7 @@ class Memorising(Guard, name="memorising"):
         share = self.left * capacity.compute(view) ** self.capacity_power
         slowed = (labels.compute(view) < self.few_labels) & (loss_trend.compute(view) > -self.slow)
         # A model that began worse than guessing has learned nothing by falling to a plateau there.
-        slowed &= ~(view.losses.window_loss > self.plateau * self.second_epoch_loss)
+        slowed &= ~(view.losses.window_loss > self.plateau * view.losses.second_epoch_loss)
         share = np.where(slowed, self.most_left, np.minimum(share, self.most_left))
         # Even a few dozen validation rows can show real progress, or that they are of another kind.
         vouched = (val_change.compute(view) < -self.slow) | (view.losses.val > view.losses.highest)

@@ -35,17 +35,16 @@ class Opening(Guard, name="opening"):
         0.6, 0, 1e30, "The opening speed of a new model; 0 starts from the user's rate", 0.5
     )
     pretrained = setting(0.05, 0, 1e30, "The same for a pretrained model")
-    new_head = setting(2, 0.01, 100, "The factor on that if its last layer is new")
+    new_head = setting(3, 0.01, 100, "The factor on that if its last layer is new")
     batch_norm = setting(2, 0.01, 100, "The factor for a new model with BatchNormalization", 0.5)
-    pretrained_batch_norm = setting(10, 0.01, 100, "The same for a pretrained one")
-    able = setting(0.1, 0.01, 1, "The factor on `pretrained_batch_norm` if the model does well")
+    pretrained_batch_norm = setting(10, 0.01, 100, "The same for a trained one that does badly")
     unable_loss = setting(1, 0, 1e30, "The first cross-entropy above which a model does badly")
     depth_power = setting(
         0.55, 0, 2, "A new model's speed falls as (kernels / 3) to this power", 0.5
     )
     length_power = setting(0.1, 0, 2, "It also falls as (the run's steps / 600) to this power", 0.6)
     short_power = setting(0.3, 0, 1, "Under 200 steps, it rises as (200 / steps) to this power")
-    trust = setting(0.8, 0, 1, "How far a pretrained model's base moves to a user's rate near it")
+    trust = setting(1, 0, 1, "How far a pretrained model's base moves to a user's rate near it")
     highest = setting(0.3, 0.01, 100, "The highest opening rate, in the optimizer's unit", 0.5)
     step_power = setting(0.75, 0.5, 1, "A move over n steps is taken to be n to this power of one")
     harder = setting(3, 1, 1e30, "The loss, over the measured step's, that calls for a new measure")
@@ -67,7 +66,6 @@ class Opening(Guard, name="opening"):
         steps = clock.planned
         self.anchor, self.users_base = rate, rate / MEAN_ENVELOPE
         pretrained = self.pretrained * (self.new_head if profile.new_head else 1)
-        pretrained = pretrained * (self.pretrained_batch_norm if profile.batch_norm else 1)
         fresh = self.fresh * (self.batch_norm if profile.batch_norm else 1)
         fresh = fresh / (max(profile.depth, 2) / _USUAL_DEPTH) ** self.depth_power
         length = np.clip(steps, _SHORT_RUN, _LONGEST_RUN)
@@ -97,26 +95,28 @@ class Opening(Guard, name="opening"):
         """The factor on a base that moves the weights at `speed`."""
         aimed, users = self.speed / speed, self.users_base / view.base
         if view.profile.pretrained:  # The pull fades for a rate that is over a decade away.
-            aimed = aimed * self._care(view)
+            aimed = aimed * self._for_statistics(view)
             decades = np.log10(users / aimed)
             return aimed * 10 ** (self.trust * decades * np.exp(-(decades**2)))
-        return np.clip(users, self.slowest / speed, aimed) if view.profile.unsure else aimed
+        if view.profile.unsure:
+            return np.clip(users, self.slowest * self._for_statistics(view) / speed, aimed)
+        return aimed
 
-    def _care(self, view: View) -> np.ndarray | float:
-        """The factor on a pretrained model's speed. BatchNormalization's new statistics can call
-        for a long way, but a model that does well on its first batch has more to lose."""
+    def _for_statistics(self, view: View) -> np.ndarray:
+        """The factor on a trained model's speed. BatchNormalization's new statistics can call for
+        a long way, but a model that does well on its first batch has more to lose."""
         profile = view.profile
-        if profile.new_head or not profile.batch_norm:
-            return 1.0
-        return np.where(profile.cross_entropy & (view.loss > self.unable_loss), 1, self.able)
+        does_badly = profile.new_head | profile.cross_entropy & (view.loss > self.unable_loss)
+        return np.where(does_badly & (profile.batch_norm > 0), self.pretrained_batch_norm, 1)
 
-    def _misled(self, view: View) -> np.ndarray:
+    def _misled(self, view: View) -> np.ndarray | bool:
         """A trained model may have all but solved the batch that was measured. Its gradient was
         then far smaller than those to come, and the base is far too high for them."""
-        trained = view.profile.pretrained or view.profile.unsure
+        if not (view.profile.pretrained or view.profile.unsure):
+            return False
         early = view.clock.steps - view.reading.steps < self.watched_steps
         harder = (self.measured_loss >= 0) & (view.loss > self.harder * self.measured_loss)
-        return trained & early & harder & (view.cause == NONE)
+        return early & harder & (view.cause == NONE)
 
     def check(self, view: View) -> Intervention | None:
         steps, active = view.reading.steps, self.checks_left > 0

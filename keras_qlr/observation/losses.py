@@ -27,6 +27,7 @@ class Losses(Part, name="losses"):
     epoch_steps = state(0)
     epoch_loss = state()  # The mean training loss of the last epoch.
     first_epoch_loss = state()
+    second_epoch_loss = state()
     val = state()
     last_val = state()  # At the last decision.
     slow_val = state()
@@ -46,7 +47,7 @@ class Losses(Part, name="losses"):
     @property
     def at_snapshot(self) -> np.ndarray:
         """The training loss that the snapshot's weights had."""
-        return np.where(np.isnan(self.saved_loss), self.highest, self.saved_loss)
+        return _or_else(self.saved_loss, self.highest)
 
     def accept_level(self, loss: np.ndarray) -> None:
         """Take `loss`, unless it is NaN, as normal: the data or the objective has changed."""
@@ -60,7 +61,7 @@ class Losses(Part, name="losses"):
         rising = first | np.isnan(self.highest)
         self.highest = np.where(rising, np.fmax(self.highest, loss), self.highest)
         self.lowest = np.fmin(self.lowest, loss)
-        self.last_loss = np.where(np.isnan(self.last_loss), loss, self.last_loss)
+        self.last_loss = _or_else(self.last_loss, loss)
         counted = steps * np.isfinite(loss)
         self.window_steps = self.window_steps + counted
         total = np.where(counted, steps * loss, 0)
@@ -71,9 +72,9 @@ class Losses(Part, name="losses"):
     def end_epoch(self, val: np.ndarray, epoch: int) -> None:
         """Close the epoch, and add its validation reading, which is NaN for runs that have none."""
         self.epoch_loss = self.epoch_sum / self.epoch_steps
-        self.first_epoch_loss = np.where(
-            np.isnan(self.first_epoch_loss), self.epoch_loss, self.first_epoch_loss
-        )
+        self.first_epoch_loss = _or_else(self.first_epoch_loss, self.epoch_loss)
+        if epoch > 1:
+            self.second_epoch_loss = _or_else(self.second_epoch_loss, self.epoch_loss)
         self.epoch_sum = self.epoch_steps = np.zeros_like(self.epoch_sum)
         best = np.isfinite(val) & ~(val > self.best_val)
         self.val = np.where(np.isfinite(val), val, self.val)
@@ -125,6 +126,11 @@ class Losses(Part, name="losses"):
     def begin_fit(self, renewed: np.ndarray) -> None:
         self.saved_loss = np.where(renewed, self.last_loss, self.saved_loss)
         self.best_val = self.last_best = self.val
+
+
+def _or_else(value: np.ndarray, stand_in: np.ndarray) -> np.ndarray:
+    """The value, or the stand-in where it has not been seen yet."""
+    return np.where(np.isnan(value), stand_in, value)
 
 
 def _toward(old: np.ndarray, new: np.ndarray, share: np.ndarray) -> np.ndarray:
