@@ -198,8 +198,8 @@ def test_sgds_limit_yields_only_to_a_run_that_is_plainly_cold():
 )
 def test_a_fine_tuners_rate_counts_unless_it_is_far_off(profile, slowest, users, expected):
     """`slowest` is the base that gives a pretrained model's speed, a tenth of a new one's."""
-    speeds = {"opening.pretrained": 0.01, "opening.fresh": 0.1}
-    run = controller(RulePolicy((), speeds), steps=30, profile=profile._replace(depth=3))
+    settings = {"opening.pretrained": 0.01, "opening.fresh": 0.1, "opening.trust": 0.8}
+    run = controller(RulePolicy((), settings), steps=30, profile=profile._replace(depth=3))
     check(run, 1.0, sample=np.full((1, 8), 1 + run.rate()[0] * 0.01 / slowest / 2))
     assert run.opening.users_base[0] == pytest.approx(users)
     assert run.rates.base[0] == pytest.approx(expected, rel=0.01)
