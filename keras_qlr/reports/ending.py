@@ -10,6 +10,7 @@ from keras_qlr.reports.kept_steps import kept_stretches
 __all__ = ["closing_line"]
 
 _NO_PROGRESS = 0.02
+_COOLING_GAIN = 0.03  # The share by which the decay alone may lower a plateau's loss.
 _MOST_NOISE = 0.1  # The share of a plateau's loss that a high rate may add to it.
 _SETTLING_STEPS = 32  # By then a model has mostly learned to predict the mean.
 _EARLY_STEPS = 128
@@ -52,7 +53,7 @@ def _plateau(decisions: Sequence[Decision]) -> str | None:
     means = np.bincount(part, weights * np.nan_to_num(losses))[counts > 0] / counts[counts > 0]
     first, size = means[0], abs(means[0])
     level = max(np.nanmin([first, *losses[~settled]]), first - _MOST_NOISE * size)
-    if means.min() < level - _NO_PROGRESS * size or means[-1] > first + _NO_PROGRESS * size:
+    if means.min() < level - _COOLING_GAIN * size or means[-1] > first + _NO_PROGRESS * size:
         return None
     return (
         f"The loss never left its plateau near {means[-1]:.3g} at any rate from "
